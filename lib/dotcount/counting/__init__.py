@@ -1,0 +1,1 @@
+"""Fitting the methods to labelled images, and counting with the result."""

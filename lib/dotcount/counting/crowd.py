@@ -1,0 +1,145 @@
+"""Counting by density: ADSCNet, its baselines, and our variations of it, all as settings of one recipe."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from tqdm import tqdm
+
+from dotcount.counting.model import Found, Model, from_plain
+from dotcount.counting.training import Curve, Schedule, forward, train
+from dotcount.data.levels import Levels
+from dotcount.data.sample import Sample
+from dotcount.devices import fast_dtype, mixed_precision
+from dotcount.files import replacing
+from dotcount.methods.augment import Augmentation, Crops
+from dotcount.methods.backbones import IMAGENET_MEAN, IMAGENET_STD, calibrate_batch_norm
+from dotcount.methods.count_losses import block_l1, block_poisson
+from dotcount.methods.density import density_peaks, density_target
+from dotcount.methods.networks import Architecture, DensityNetwork
+from dotcount.methods.self_correction import SelfCorrectionLoss
+
+
+@dataclass(frozen=True)
+class CrowdRecipe:
+    """The defaults are ADSCNet at the paper's size, for a GPU."""
+
+    network: Architecture = Architecture()
+    schedule: Schedule = Schedule(steps=1500, batch=32, learning_rate=3e-4)
+    augmentation: Augmentation = Augmentation(zoom=0.35, gain=0.2, tint=0.03)
+    crop_px: int = 256
+    em_iterations: int = 2  # 0 trains with L2 throughout
+    l2_warm_up: float = 0.07  # share of the steps
+    # The rest are not in the paper, and off by default.
+    balance: float = 0.0  # see SelfCorrectionLoss
+    block_l1: float = 0.0  # weights of the losses in `count_losses`
+    block_poisson: float = 0.0
+    crowded_first: float = 0.0  # an image is drawn in proportion to its count to this power
+    mirror_average: bool = False  # predict on the decoder's input and on its mirror image
+
+
+class CrowdModel(Model):
+    method = "adscnet"
+
+    def __init__(self, recipe: CrowdRecipe, device: torch.device, pretrained: bool = True) -> None:
+        self.recipe, self.device = recipe, device
+        self.cell = self.align = recipe.network.stride
+        self.halo, self.tile = 256, 1280
+        self.cache: Path | None = None  # where to keep a frozen backbone's features between runs
+        self.network = DensityNetwork(recipe.network, pretrained).eval()
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def normalised(self, pixels: np.ndarray, levels: Levels) -> Tensor:
+        """[1,3,H,W] as the backbone expects it, padded to whole cells. Resizing to them would cost accuracy."""
+        image = torch.from_numpy(levels.unit(pixels)).to(self.device)
+        image = (image - image.new_tensor(IMAGENET_MEAN)) / image.new_tensor(IMAGENET_STD)
+        image = F.pad(image, (0, 0, 0, -image.shape[1] % self.align, 0, -image.shape[0] % self.align))
+        return image[None].permute(0, 3, 1, 2)
+
+    @torch.no_grad()
+    def features(self, pixels: np.ndarray, levels: Levels) -> Tensor:
+        """The backbone's output, [h,w,C]."""
+        path = None
+        if self.cache and self.recipe.network.frozen:
+            name = f"{pixels.shape[0]}x{pixels.shape[1]}-{hashlib.sha1(pixels.tobytes()).hexdigest()}.safetensors"
+            path = self.cache / self.recipe.network.backbone / name
+            if path.exists():
+                return load_file(path)["features"].to(self.device)
+        with mixed_precision(self.device):
+            features = self.network.backbone(self.normalised(pixels, levels))[0][0].permute(1, 2, 0)
+        features = features.bfloat16().contiguous() if self.recipe.network.frozen else features  # half the memory
+        if path:
+            with replacing(path) as scratch:
+                save_file({"features": features}, scratch)
+        return features
+
+    def decoder_input(self, pixels: np.ndarray, levels: Levels) -> Tensor:
+        return self.features(pixels, levels)[None].permute(0, 3, 1, 2).to(fast_dtype(self.device))
+
+    @torch.no_grad()
+    def find(self, pixels: np.ndarray, levels: Levels) -> Found:
+        features = self.decoder_input(pixels, levels)
+        density = forward(self.network.decoder, features)
+        if self.recipe.mirror_average:
+            density = (density + forward(self.network.decoder, features.flip(3)).flip(3)) / 2
+        points, masses = density_peaks(density[0, 0].cpu())
+        return Found(points.numpy() * self.cell, masses.numpy(), None, density[0, 0].cpu().numpy(), None)
+
+    def fit(self, samples: Sequence[Sample], seed: int, seconds: float = math.inf) -> Curve:
+        deadline = time.perf_counter() + seconds
+        recipe, frozen = self.recipe, self.recipe.network.frozen
+        crops = self._crops(samples, seed, deadline - seconds / 3 if seconds < math.inf else math.inf)
+        network = self.network.decoder if frozen else self.network
+        if not frozen:
+            calibrate_batch_norm(self.network.backbone.train(), crops.draw(16)[0].float())
+        self_correction = SelfCorrectionLoss(max(recipe.em_iterations, 1), balance=recipe.balance)
+
+        def step(progress: float) -> dict[str, Tensor]:
+            inputs, shapes = crops.draw(recipe.schedule.batch)
+            points = [torch.from_numpy(dots[:, 0] / (1 if frozen else self.cell)) for dots in shapes]
+            density = forward(network, inputs.to(fast_dtype(self.device)))
+            target = density_target(points, density.shape[2:], device=self.device)
+            if recipe.em_iterations and progress >= recipe.l2_warm_up:
+                loss = self_correction(density, points)
+            else:
+                loss = (density - target).square().sum() / len(density)  # eq. 8
+            for weight, term in ((recipe.block_l1, block_l1), (recipe.block_poisson, block_poisson)):
+                if weight:
+                    loss = loss + weight * term(density, target, 4)
+            return {"loss": loss, "crop_error": (density - target).sum((1, 2, 3)).abs().mean()}
+
+        return train(network, step, recipe.schedule, deadline - time.perf_counter())
+
+    def _crops(self, samples: Sequence[Sample], seed: int, deadline: float) -> Crops:
+        """Crops of the images or, behind a frozen backbone, of as many images' features as time allows."""
+        frozen, images = self.recipe.network.frozen, []
+        for sample in tqdm(samples, "reading features", leave=False, delay=2):
+            levels = Levels.of(sample.image)
+            if frozen:
+                images.append(self.features(sample.image, levels))
+            else:
+                images.append(self.normalised(sample.image, levels)[0].permute(1, 2, 0).half())
+            if time.perf_counter() > deadline:
+                break
+        unit = self.recipe.network.stride if frozen else 1
+        dots = [sample.points[:, None] / unit for sample in samples[: len(images)]]
+        weights = np.array([len(points) + 1.0 for points in dots]) ** self.recipe.crowded_first
+        return Crops(images, dots, self.recipe.crop_px // unit, self.recipe.augmentation, seed, weights)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {"recipe": asdict(self.recipe)}, self.network.state_dict()
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
+        model = cls(from_plain(CrowdRecipe, settings["recipe"]), device, pretrained=False)
+        model.network.load_state_dict(weights)
+        return model

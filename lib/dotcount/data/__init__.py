@@ -1,0 +1,1 @@
+"""Images, labels, data sets and metrics. Nothing here imports torch."""

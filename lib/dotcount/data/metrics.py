@@ -1,0 +1,87 @@
+"""Count errors, and the one matcher behind every precision, recall and F1."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+from scipy.spatial import KDTree
+
+
+def mae(predicted: Any, true: Any) -> Any:
+    return np.abs(np.subtract(predicted, true)).mean(-1)
+
+
+def rmse(predicted: Any, true: Any) -> Any:
+    return np.sqrt(np.square(np.subtract(predicted, true)).mean(-1))
+
+
+def count_error(predicted: Any, true: Any) -> Any:
+    """The images' absolute errors as a percentage of all their objects."""
+    return 100 * np.abs(np.subtract(predicted, true)).sum(-1) / np.maximum(np.sum(true, -1), 1)
+
+
+def f1(hits: Any, predicted: Any, true: Any) -> Any:
+    """In percent, from totals. Finding nothing where there is nothing scores 100."""
+    total = np.add(predicted, true)
+    return np.where(total > 0, 200 * np.asarray(hits) / np.maximum(total, 1), 100.0)[()]
+
+
+def match_points(predicted: np.ndarray, true: np.ndarray, radius: float) -> np.ndarray:
+    """For each prediction the index of its true point, or -1: as many one-to-one pairs within `radius` as exist."""
+    pairs = KDTree(predicted).sparse_distance_matrix(KDTree(true), radius, output_type="ndarray")
+    return _one_to_one(pairs["i"], pairs["j"], len(predicted), len(true))
+
+
+def match_boxes(predicted: np.ndarray, true: np.ndarray, min_iou: float) -> np.ndarray:
+    """The same for boxes whose IoU is at least `min_iou`."""
+    rows, columns = overlapping(predicted, true, min_iou)
+    return _one_to_one(rows, columns, len(predicted), len(true))
+
+
+def hits(matches: np.ndarray) -> int:
+    return int((matches >= 0).sum())
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union of boxes [...,4], pair by pair."""
+    shared = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    return shared / np.maximum(areas - shared, 1e-12)
+
+
+def centres(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+def overlapping(a: np.ndarray, b: np.ndarray, min_iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the pairs with at least this IoU. Only near boxes are compared, so time grows with their number."""
+    if not len(a) or not len(b):
+        return np.zeros(0, int), np.zeros(0, int)
+    # A box with that IoU is at most 1 / min_iou times as long, which bounds how far off its centre can be.
+    reach = (a[:, 2:] - a[:, :2]).max(1) * (0.5 + 0.5 / min_iou - min_iou) + 1e-6
+    near = KDTree(centres(b)).query_ball_point(centres(a), reach, p=np.inf, return_sorted=False)
+    rows = np.repeat(np.arange(len(a)), [len(found) for found in near])
+    columns = np.concatenate(near).astype(int)
+    keep = iou(a[rows], b[columns]) >= min_iou
+    return rows[keep], columns[keep]
+
+
+def suppress(boxes: np.ndarray, scores: np.ndarray, max_iou: float) -> np.ndarray:
+    """Greedy non-maximum suppression, as a mask of the boxes to keep."""
+    rank = np.argsort(np.argsort(-scores, kind="stable"))
+    better, worse = overlapping(boxes, boxes, max_iou)
+    keep = np.ones(len(boxes), bool)
+    for a, b in sorted(zip(better[rank[better] < rank[worse]], worse[rank[better] < rank[worse]]), key=lambda p: rank[p[0]]):
+        keep[b] &= not keep[a]
+    return keep
+
+
+def spacing(points: np.ndarray, neighbours: int = 1) -> np.ndarray:
+    """Each point's mean distance to its nearest neighbours; infinite where there are too few."""
+    return KDTree(points).query(points, np.arange(2, neighbours + 2))[0].mean(1)
+
+
+def _one_to_one(rows: np.ndarray, columns: np.ndarray, predicted: int, true: int) -> np.ndarray:
+    graph = csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(predicted, true))
+    return maximum_bipartite_matching(graph, perm_type="column")

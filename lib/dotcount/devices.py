@@ -1,0 +1,40 @@
+"""Which device to compute on, and in which precision."""
+
+import platform
+
+import torch
+
+from dotcount.errors import InputError
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else CUDA, MPS or the CPU, whichever is there first."""
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"device {name} is not available here; try cpu") from error
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware computes in it. Elsewhere it is emulated, and slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
+
+
+def describe_device(device: torch.device) -> str:
+    precision = "bf16" if fast_dtype(device) == torch.bfloat16 else "fp32"
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, {precision}"
+    if device.type == "cpu":
+        kind = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        return f"CPU ({kind}), {torch.get_num_threads()} thread(s), {precision}"
+    return f"{device.type}, {precision}"

@@ -1,0 +1,1 @@
+"""The runs behind each table, their records, and the verdicts drawn from them."""

@@ -1,0 +1,1 @@
+"""The methods of both papers and their parts, each checkable against its equations."""

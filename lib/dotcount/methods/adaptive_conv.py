@@ -1,0 +1,60 @@
+"""Adaptive dilated convolution (Bai et al., CVPR 2020, eq. 14): a 3 x 3 kernel with its own dilation at each pixel.
+
+The nine taps of every pixel are gathered side by side, channels last, and one 1 x 1 convolution does the rest.
+"""
+
+from importlib.util import find_spec
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dotcount.methods.taps_torch import TorchTaps
+
+HAS_TRITON = find_spec("triton") is not None
+
+
+def adaptive_dilated_conv2d(x: Tensor, weight: Tensor, dilation: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Convolve x [B,C,H,W] with weight [O,C,3,3] at the rates in dilation [B,1,H,W]. Outside the map is zero."""
+    if x.ndim != 4 or weight.shape[1:] != (x.shape[1], 3, 3) or dilation.shape != (len(x), 1, *x.shape[2:]):
+        raise ValueError(
+            "expected x [B,C,H,W], weight [O,C,3,3] and dilation [B,1,H,W], "
+            f"got {list(x.shape)}, {list(weight.shape)} and {list(dilation.shape)}"
+        )
+    if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
+        x = x.to(torch.get_autocast_dtype(x.device.type))
+    pixels = x.permute(0, 2, 3, 1).contiguous()
+    rates = dilation[:, 0].to(torch.promote_types(x.dtype, torch.float32)).contiguous()  # positions need fp32
+    if x.is_cuda and HAS_TRITON and x.dtype != torch.float64:
+        from dotcount.methods.taps_triton import TritonTaps
+
+        taps = TritonTaps.apply(pixels, rates)
+    else:
+        taps = TorchTaps.apply(pixels, rates)
+    return F.conv2d(taps.permute(0, 3, 1, 2), weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1), bias)
+
+
+class AdaptiveDilatedConv2d(nn.Module):
+    """A 3 x 3 convolution that predicts its dilation from its input, with a 3 x 3 convolution and a ReLU.
+
+    The dilation starts at `start` everywhere. `rate` scales the predictor's output and so how fast it learns: too
+    fast and the ReLU dies at 0, too slow and nothing moves.
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, bias: bool = True, start: float = 2.0, rate: float = 0.15
+    ) -> None:
+        super().__init__()
+        self.start, self.rate = start, rate
+        self.conv = nn.Conv2d(in_channels, out_channels, 3, bias=bias)
+        self.predictor = nn.Conv2d(in_channels, 1, 3, padding=1)
+        for parameter in self.predictor.parameters():
+            nn.init.zeros_(parameter)
+
+    def dilation(self, x: Tensor) -> Tensor:
+        """The rates [B,1,H,W] that this layer uses on x."""
+        change = self.predictor(x)
+        return F.relu(self.start + self.rate * change.to(torch.promote_types(change.dtype, torch.float32)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return adaptive_dilated_conv2d(x, self.conv.weight, self.dilation(x), self.conv.bias)

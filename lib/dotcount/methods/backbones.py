@@ -1,0 +1,54 @@
+"""ImageNet backbones by timm name, cut off at the layers that are used."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dotcount.errors import InputError
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def make_backbone(name: str, strides: Sequence[int], pretrained: bool) -> tuple[nn.Module, list[int]]:
+    """A network that returns its last map at each of `strides`, and the channels of those maps."""
+    import timm
+
+    # VGG alone has a stage at stride 1, and ConvNeXt none at stride 2.
+    first = 0 if name.startswith("vgg") else 2 if name.startswith("convnext") else 1
+    stages = tuple(stride.bit_length() - 1 - first for stride in strides)
+    try:
+        backbone = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=stages)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"could not get the backbone {name}; its first use needs huggingface.co ({error})") from error
+    info: timm.models.FeatureInfo = backbone.feature_info  # type: ignore[assignment]
+    if info.reduction() != list(strides):
+        raise InputError(f"the backbone {name} has no stages at strides {list(strides)}")
+    return backbone, info.channels()
+
+
+def insert_batch_norm(backbone: nn.Module) -> None:
+    """Give each convolution of a backbone that has no normalisation (VGG) a batch norm."""
+    if any("Norm" in type(module).__name__ for module in backbone.modules()):
+        return
+    for name, layer in list(backbone.named_children()):
+        if isinstance(layer, nn.Conv2d):
+            setattr(backbone, name, _NormedConv(layer, nn.BatchNorm2d(layer.out_channels)))
+
+
+@torch.no_grad()
+def calibrate_batch_norm(backbone: nn.Module, images: Tensor) -> None:
+    """Set the inserted batch norms to undo themselves on `images`, so that the pretrained function is kept."""
+    if not any(isinstance(layer, _NormedConv) for layer in backbone.children()):
+        return
+    for layer in backbone.children():
+        if isinstance(layer, _NormedConv):
+            convolution, norm = layer
+            variance, mean = torch.var_mean(convolution(images), (0, 2, 3), correction=0)
+            norm.weight.copy_((variance + norm.eps).sqrt())
+            norm.bias.copy_(mean)
+        images = layer(images)
+
+
+class _NormedConv(nn.Sequential):
+    pass
