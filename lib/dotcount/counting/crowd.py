@@ -123,11 +123,10 @@ class CrowdModel(Model):
         """Crops of the images or, behind a frozen backbone, of as many images' features as time allows."""
         frozen, images = self.recipe.network.frozen, []
         for sample in tqdm(samples, "reading features", leave=False, delay=2):
-            levels = Levels.of(sample.image)
             if frozen:
-                images.append(self.features(sample.image, levels))
+                images.append(self.features(sample.image, sample.levels))
             else:
-                images.append(self.normalised(sample.image, levels)[0].permute(1, 2, 0).half())
+                images.append(self.normalised(sample.image, sample.levels)[0].permute(1, 2, 0).half())
             if time.perf_counter() > deadline:
                 break
         unit = self.recipe.network.stride if frozen else 1

@@ -30,7 +30,7 @@ class DetectorRecipe:
     width: int = 48
     working_size: float = 20.0  # images are resized until the typical object has this many pixels
     crop_px: int = 96
-    schedule: Schedule = Schedule(steps=1000, batch=8, learning_rate=3e-3, backbone_rate=0.5)
+    schedule: Schedule = Schedule(steps=1000, batch=8, learning_rate=3e-3, backbone_rate=0.5, settling=0.04)
     augmentation: Augmentation = Augmentation(zoom=0.3, stretch=0.2, rotate=True, gain=0.3, tint=0.05, focus=0.5)
 
 
@@ -77,7 +77,7 @@ class Detector(Model):
 
     def fit(self, samples: Sequence[Sample], seed: int, seconds: float = math.inf) -> Curve:
         deadline = time.perf_counter() + seconds
-        recipe, levels = self.recipe, [Levels.of(sample.image) for sample in samples]
+        recipe, levels = self.recipe, [sample.levels for sample in samples]
         spread = np.median([level.spread for level, sample in zip(levels, samples) if len(sample.points)])
         self.tuned = replace(self.tuned, least_spread=float(spread) / 2, number_type=samples[0].image.dtype.name)
         images = []

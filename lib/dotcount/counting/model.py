@@ -1,7 +1,8 @@
 """What the three methods have in common once fitted."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar, get_origin, get_type_hints
 
 import numpy as np
@@ -25,6 +26,20 @@ class Found:
     def __getitem__(self, keep: np.ndarray) -> "Found":
         boxes, shares = (None if column is None else column[keep] for column in (self.boxes, self.shares))
         return Found(self.points[keep], self.scores[keep], boxes, self.density, shares)
+
+    def moved(self, x: int, y: int) -> "Found":
+        boxes = None if self.boxes is None else self.boxes + (x, y, x, y)
+        return replace(self, points=self.points + (x, y), boxes=boxes)
+
+    def without_density(self) -> "Found":
+        return replace(self, density=np.zeros((0, 0)))
+
+    @staticmethod
+    def joined(parts: Sequence["Found"], density: np.ndarray) -> "Found":
+        def column(name: str) -> Any:
+            return None if getattr(parts[0], name) is None else np.concatenate([getattr(p, name) for p in parts])
+
+        return Found(column("points"), column("scores"), column("boxes"), density, column("shares"))
 
     @property
     def count(self) -> float:

@@ -23,6 +23,7 @@ class Schedule:
     learning_rate: float
     backbone_rate: float = 1.0  # the backbone's learning rate, as a share of the rest's
     weight_decay: float = 0.05
+    settling: float = 0.2  # batches, per training step, over which the final batch-norm statistics are measured
 
 
 def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = math.inf) -> Curve:
@@ -62,7 +63,7 @@ def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = m
                 pending.clear()
                 bar.set_postfix(loss=means["loss"], refresh=False)
             bar.update(progress - bar.n - 1e-9)
-    _settle_batch_norm(network, step, min(20, 1 + done // 20))
+    _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
     network.eval()
     return curve
 
@@ -91,7 +92,10 @@ def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
 
 @torch.no_grad()
 def _settle_batch_norm(network: nn.Module, step: Step, batches: int) -> None:
-    """Replace the running statistics, which lag and wander, by plain means under the final weights."""
+    """Replace the running statistics, which lag and wander, by plain means under the final weights.
+
+    It takes many batches: the means decide the scale of a density map, and 160 crops can leave counts 20% off.
+    """
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
     for seen in range(batches if norms else 0):
         for norm in norms:

@@ -9,6 +9,7 @@ import pandas as pd
 from PIL import Image
 from skimage.measure import label, regionprops
 
+from dotcount.data.images import read_image
 from dotcount.data.metrics import centres
 from dotcount.data.readers import read_marks
 
@@ -52,15 +53,15 @@ def nuclei(source: Path, stem: str) -> Labelled:
 @per_image
 def larvae(source: Path, stem: str) -> Labelled:
     folder = source / "data/FlyLarvae_dataset"
-    regions = regionprops(label(np.asarray(Image.open(folder / f"Labels/{stem}_mask.png")), connectivity=2))
+    regions = regionprops(label(read_image(folder / f"Labels/{stem}_mask.png") @ (1, 256, 65536), connectivity=2))
     return folder / f"Images/{stem}.png", *_measure([region.coords for region in regions if region.area >= 8])
 
 
 @per_image
 def cars(source: Path, stem: str) -> Labelled:
     image = source / f"{stem}.png"
-    boxes = np.asarray(read_marks(source / f"{stem}.txt")[0].boxes) * np.tile(Image.open(image).size, 2)
-    return image, centres(boxes), boxes
+    boxes = np.asarray(read_marks(source / f"{stem}.txt")[0].boxes).clip(0, 1) * np.tile(Image.open(image).size, 2)
+    return image, centres(boxes).round(2), boxes.round(2)  # many lie on a tie in the next digit
 
 
 @per_image

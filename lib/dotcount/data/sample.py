@@ -1,9 +1,12 @@
 """A labelled image, and the few things done to one before training."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from PIL import Image
+
+from dotcount.data.levels import Levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +16,11 @@ class Sample:
     points: np.ndarray  # [K,2], x and y in pixels from the top-left corner
     boxes: np.ndarray | None = None  # [K,4], x1 y1 x2 y2; for scoring only
     mask: np.ndarray | None = None  # [H,W], true where objects were labelled
+    whole: Levels | None = None  # of the image that this was cut from
+
+    @cached_property
+    def levels(self) -> Levels:
+        return self.whole or Levels.of(self.image)
 
     @property
     def size(self) -> np.ndarray:
@@ -24,7 +32,7 @@ class Sample:
         if self.mask is None:
             return replace(self, boxes=None)
         ground = np.median(self.image[self.mask], axis=0).astype(self.image.dtype)
-        return Sample(self.name, np.where(self.mask[..., None], self.image, ground), self.points)
+        return Sample(self.name, np.where(self.mask[..., None], self.image, ground), self.points, whole=self.levels)
 
     def cut(self, x1: int, y1: int, x2: int, y2: int) -> "Sample":
         """A rectangle of the image with the dots in it."""
@@ -32,7 +40,7 @@ class Sample:
         inside = ((shifted >= 0) & (shifted < (x2 - x1, y2 - y1))).all(1)
         boxes = None if self.boxes is None else self.boxes[inside] - (x1, y1, x1, y1)
         mask = None if self.mask is None else self.mask[y1:y2, x1:x2]
-        return Sample(self.name, self.image[y1:y2, x1:x2], shifted[inside], boxes, mask)
+        return Sample(self.name, self.image[y1:y2, x1:x2], shifted[inside], boxes, mask, self.levels)
 
     def zoomed(self, zoom: float) -> "Sample":
         """An 8-bit sample at another size."""

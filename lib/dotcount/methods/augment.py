@@ -40,14 +40,17 @@ class Crops:
     ) -> None:
         self.images, self.shapes, self.side, self.how, self.margin = images, shapes, side, augmentation, margin
         self.random = np.random.default_rng(seed)
-        self.chances = None if weights is None else weights / weights.sum()
         self.sizes = np.array([(image.shape[1], image.shape[0]) for image in images])
+        self.order = np.argsort([len(dots) for dots in shapes] / self.sizes.prod(1), kind="stable")
+        shares = np.cumsum(np.ones(len(images)) if weights is None else weights[self.order])
+        self.shares = shares / shares[-1]
         corners = np.broadcast_to([(0, 0), (0, 1), (1, 0), (1, 1)], (len(images), 4, 2))
         self.patches = np.concatenate([corners, self.random.random((len(images), 5, 2))], 1)
 
     def draw(self, batch: int) -> tuple[Tensor, list[np.ndarray]]:
         """Crops [B,C,side,side], and the shapes in each, in its own pixels."""
-        chosen = self.random.choice(len(self.images), batch, p=self.chances)
+        # Each batch spans sparse to dense images evenly. Batch norm would turn a lopsided mix into a count error.
+        chosen = self.order[np.searchsorted(self.shares, (np.arange(batch) + self.random.random(batch)) / batch)]
         warps = self._warps(batch)
         reach = np.abs(warps).sum(2) * self.side / 2  # half of each crop's extent in its image
         centres = self._centres(chosen, reach)

@@ -1,0 +1,22 @@
+"""The crowd recipes: the paper's at two sizes, and ours. Notebook 12 shows how ours follow from the paper's."""
+
+from dataclasses import replace
+
+from dotcount.counting.crowd import CrowdRecipe
+from dotcount.counting.training import Schedule
+from dotcount.methods.augment import Augmentation
+from dotcount.methods.networks import Architecture
+
+ADSCNET_GPU = CrowdRecipe(schedule=Schedule(steps=1500, batch=32, learning_rate=2e-4), crowded_first=0.5)
+
+# Two cores cannot train VGG-16, but they can run it once over each image and train a narrow decoder on the result.
+ADSCNET_CPU = CrowdRecipe(
+    network=Architecture(frozen=True, neck=64, widths=(64, 64, 64, 32, 32, 16), adaptation=0.015),
+    schedule=Schedule(steps=700, batch=16, learning_rate=1e-2),
+    augmentation=Augmentation(),
+    crop_px=192,
+    crowded_first=1.0,
+)
+
+BEST_CPU = replace(ADSCNET_CPU, balance=1.0)
+BEST_GPU = replace(ADSCNET_GPU, balance=1.0)
