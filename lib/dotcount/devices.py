@@ -3,6 +3,7 @@
 import platform
 
 import torch
+from torch import Tensor, nn
 
 from dotcount.errors import InputError
 
@@ -28,6 +29,12 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
+
+
+def forward(network: nn.Module, inputs: Tensor) -> Tensor:
+    """The network's output in fp32, computed in the device's fast precision."""
+    with mixed_precision(inputs.device):
+        return network(inputs).float()
 
 
 def describe_device(device: torch.device) -> str:

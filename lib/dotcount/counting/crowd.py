@@ -16,10 +16,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dotcount.counting.model import Found, Model, from_plain
-from dotcount.counting.training import Curve, Schedule, forward, train
+from dotcount.counting.training import Curve, Schedule, train
 from dotcount.data.levels import Levels
 from dotcount.data.sample import Sample
-from dotcount.devices import fast_dtype, mixed_precision
+from dotcount.devices import fast_dtype, forward, mixed_precision
 from dotcount.files import replacing
 from dotcount.methods.augment import Augmentation, Crops
 from dotcount.methods.backbones import IMAGENET_MEAN, IMAGENET_STD, calibrate_batch_norm
@@ -44,6 +44,7 @@ class CrowdRecipe:
     block_l1: float = 0.0  # weights of the losses in `count_losses`
     block_poisson: float = 0.0
     crowded_first: float = 0.0  # an image is drawn in proportion to its count to this power
+    faint_floor: float = 0.0  # density is dropped where 7 x 7 cells hold fewer objects than this
     mirror_average: bool = False  # predict on the decoder's input and on its mirror image
 
 
@@ -91,6 +92,8 @@ class CrowdModel(Model):
         density = forward(self.network.decoder, features)
         if self.recipe.mirror_average:
             density = (density + forward(self.network.decoder, features.flip(3)).flip(3)) / 2
+        if self.recipe.faint_floor:
+            density = density * (F.avg_pool2d(density, 7, 1, 3, divisor_override=1) >= self.recipe.faint_floor)
         points, masses = density_peaks(density[0, 0].cpu())
         return Found(points.numpy() * self.cell, masses.numpy(), None, density[0, 0].cpu().numpy(), None)
 
@@ -131,7 +134,8 @@ class CrowdModel(Model):
                 break
         unit = self.recipe.network.stride if frozen else 1
         dots = [sample.points[:, None] / unit for sample in samples[: len(images)]]
-        weights = np.array([len(points) + 1.0 for points in dots]) ** self.recipe.crowded_first
+        counts = np.array([len(points) for points in dots])
+        weights = (np.where(counts, counts, counts.mean()) + 1.0) ** self.recipe.crowded_first  # empty ones matter too
         return Crops(images, dots, self.recipe.crop_px // unit, self.recipe.augmentation, seed, weights)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,98 +1,143 @@
 """Boxes from dots: fit an outline round each training dot, then teach a small network those outlines' boxes."""
 
+import copy
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from scipy.spatial import KDTree
+from torch import Tensor, nn
 
 from dotcount.counting.model import Found, Model, from_plain
-from dotcount.counting.training import Curve, Schedule, forward, train
+from dotcount.counting.rescaling import Rescaling
+from dotcount.counting.thresholds import best_threshold
+from dotcount.counting.tiling import find_in
+from dotcount.counting.training import Schedule, train
 from dotcount.data.levels import Levels
-from dotcount.data.metrics import suppress
+from dotcount.data.metrics import count_error, suppress
 from dotcount.data.sample import Sample
+from dotcount.devices import fast_dtype, forward
 from dotcount.methods.augment import Augmentation, Crops
+from dotcount.methods.backbones import fold_batch_norm
 from dotcount.methods.centre_net import CentreNet, centre_loss, decode
-from dotcount.methods.outlines import fit_outlines
+from dotcount.methods.outlines import fit_outlines, outline_boxes
 
-BLOCK = 32  # `align` pixels of the image become this many of the network's, so every tile is resampled alike
+LOWEST_THRESHOLD = 0.1
+ENOUGH_DOTS = 400  # with fewer held out, training images help to set the threshold
 
 
 @dataclass(frozen=True)
 class DetectorRecipe:
     backbone: str = "resnet18.tv_in1k"
-    strides: tuple[int, ...] = (4, 8)
     width: int = 48
-    working_size: float = 20.0  # images are resized until the typical object has this many pixels
+    working_sizes: tuple[float, ...] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
+    small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
-    schedule: Schedule = Schedule(steps=1000, batch=8, learning_rate=3e-3, backbone_rate=0.5, settling=0.04)
-    augmentation: Augmentation = Augmentation(zoom=0.3, stretch=0.2, rotate=True, gain=0.3, tint=0.05, focus=0.5)
+    schedule: Schedule = Schedule(steps=2400, batch=8, learning_rate=3e-3, backbone_rate=0.5, settling=0.03)
+    augmentation: Augmentation = Augmentation(zoom=0.3, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5)
+
+    def lasting(self, steps: int) -> Self:
+        return replace(self, schedule=replace(self.schedule, steps=steps))
 
 
 @dataclass(frozen=True)
 class Calibration:
     object_size: float
-    threshold: float = 0.1
-    least_spread: float = 0.0  # contrast is stretched no further than this, or an empty image's noise would be too
-    number_type: str = ""  # of the training images, in whose units `least_spread` is
+    rescaling: Rescaling
+    threshold: float = LOWEST_THRESHOLD
+    mass_gain: float = 0.0  # above 0, a detection counts as the density round it times this, not as 1
 
 
 class Detector(Model):
     method = "detector"
 
-    def __init__(self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True):
+    def __init__(self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True) -> None:
         self.recipe, self.tuned, self.device = recipe, tuned, device
-        self.align = max(4, round(BLOCK * tuned.object_size / recipe.working_size))
-        self.zoom, self.cell = BLOCK / self.align, self.align / 4
-        self.halo, self.tile = 3 * self.align, 32 * self.align
-        self.network = CentreNet(recipe.backbone, recipe.strides, recipe.width, pretrained).eval()
+        self.align, self.zoom = tuned.rescaling.align, tuned.rescaling.zoom
+        self.cell, self.halo, self.tile = self.align / 4, 3 * self.align, self.align * min(32, 4096 // self.align + 1)
+        self.working_size = tuned.object_size * self.zoom
+        self.network = CentreNet(recipe.backbone, recipe.width, pretrained).eval()
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def normalised(self, pixels: np.ndarray, levels: Levels) -> Tensor:
-        """[1,3,H,W] at the working size, with the ground at 0, padded to whole blocks."""
-        floor = self.tuned.least_spread if pixels.dtype.name == self.tuned.number_type else 0
-        blocks = -(np.array(pixels.shape[:2]) // -self.align)
-        padded = np.zeros((*(blocks * self.align), 3), np.float32)
-        image = padded[: pixels.shape[0], : pixels.shape[1]]
-        np.subtract(pixels, levels.median, out=image, casting="unsafe")
-        tensor = torch.from_numpy(padded).to(self.device)[None].permute(0, 3, 1, 2)
-        tensor = F.interpolate(tensor, (blocks * BLOCK).tolist(), mode="bilinear", antialias=self.zoom < 0.6)
-        return tensor.mul_(2 / max(levels.spread, floor, 1e-6)).clamp_(-6, 6)
+    @classmethod
+    def trained(
+        cls,
+        samples: Sequence[Sample],
+        size: float,
+        recipe: DetectorRecipe,
+        seed: int,
+        device: torch.device,
+        seconds: float = math.inf,
+    ) -> Self:
+        deadline = time.perf_counter() + seconds
+        outlines = fit_outlines(samples, size)
+        boxes = outline_boxes(np.concatenate(outlines))
+        small = max(np.quantile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), 0.2), 1)
+        working_size = np.clip(recipe.small_object_px * size / small, *recipe.working_sizes)
+        model = cls(recipe, Calibration(size, Rescaling.learn(samples, working_size / size)), device)
+        crops = Crops(
+            model.tuned.rescaling.for_training(samples, device),
+            [fitted * model.zoom for fitted in outlines],
+            recipe.crop_px,
+            recipe.augmentation,
+            seed,
+            weights=np.array([float(sample.size.prod()) for sample in samples]),
+            margin=model.working_size / 2,
+        )
+
+        def step(progress: float) -> dict[str, Tensor]:
+            inputs, shapes = crops.draw(recipe.schedule.batch)
+            return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
+
+        train(model.network, step, recipe.schedule, deadline - time.perf_counter())
+        return model
+
+    def calibrate(self, held: Sequence[Sample], training: Sequence[Sample]) -> None:
+        """Set the threshold from dots. Where objects overlap so that detections miscount them, count by density."""
+        samples = [*held, *training] if sum(len(sample.points) for sample in held) < ENOUGH_DOTS else held
+        self.tuned = replace(self.tuned, threshold=LOWEST_THRESHOLD, mass_gain=0.0)
+        found = [find_in(self, sample) for sample in samples]
+        scored = [(f.points, f.scores) for f in found]
+        threshold = best_threshold(scored, samples, self.tuned.object_size / 2, LOWEST_THRESHOLD, balance=0.3)
+        self.tuned = replace(self.tuned, threshold=threshold)
+
+        kept = [f[f.scores > threshold] for f in found]
+        true = np.concatenate([_by_quarter(sample, sample.points) for sample in samples])
+        ones = np.concatenate([_by_quarter(sample, f.points) for f, sample in zip(kept, samples)])
+        masses = np.concatenate([_by_quarter(sample, f.points, self._masses(f)) for f, sample in zip(kept, samples)])
+        gain = true.sum() / max(masses.sum(), 1e-6)
+        if true.sum() >= 200 and count_error(ones, true) > max(6, 1.4 * count_error(gain * masses, true)):
+            self.tuned = replace(self.tuned, mass_gain=float(gain))
 
     @torch.no_grad()
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
-        output = forward(self.network, self.normalised(pixels, levels))[0]
-        decoded = decode(output, self.recipe.working_size, self.tuned.threshold)
+        image = self.tuned.rescaling(pixels, levels, self.device).to(fast_dtype(self.device))
+        decoded = decode(self._streamlined(image)[0], self.working_size, self.tuned.threshold)
         points, scores, boxes = (part.cpu().numpy().astype(float) for part in decoded[:3])
         density = F.avg_pool2d(decoded[3][None], 4, divisor_override=1)[0].cpu().numpy()
         size = pixels.shape[1::-1]
         points, boxes = points / self.zoom, np.clip(boxes / self.zoom, 0, size * 2)
         found = Found(np.clip(points, 0, size), scores, boxes, density, np.ones(len(points)))
-        return found[suppress(boxes, scores, 0.4) & (points < np.add(size, 1 / self.zoom)).all(1)]
+        found = found[suppress(boxes, scores, 0.4) & (points < np.add(size, 1 / self.zoom)).all(1)]
+        return replace(found, shares=self.tuned.mass_gain * self._masses(found)) if self.tuned.mass_gain else found
 
-    def fit(self, samples: Sequence[Sample], seed: int, seconds: float = math.inf) -> Curve:
-        deadline = time.perf_counter() + seconds
-        recipe, levels = self.recipe, [sample.levels for sample in samples]
-        spread = np.median([level.spread for level, sample in zip(levels, samples) if len(sample.points)])
-        self.tuned = replace(self.tuned, least_spread=float(spread) / 2, number_type=samples[0].image.dtype.name)
-        images = []
-        for sample, level in zip(samples, levels):
-            width, height = np.ceil(sample.size * self.zoom).astype(int)
-            images.append(self.normalised(sample.image, level)[0, :, :height, :width].permute(1, 2, 0))
-        outlines = [fitted * self.zoom for fitted in fit_outlines(samples, self.tuned.object_size)]
-        areas = np.array([float(sample.size.prod()) for sample in samples])
-        crops = Crops(images, outlines, recipe.crop_px, recipe.augmentation, seed, areas, recipe.working_size / 2)
+    @cached_property
+    def _streamlined(self) -> nn.Module:
+        """The trained network as it predicts fastest: batch norms folded away, weights in the fast precision."""
+        return fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device))
 
-        def step(progress: float) -> dict[str, Tensor]:
-            inputs, shapes = crops.draw(recipe.schedule.batch)
-            return {"loss": centre_loss(forward(self.network, inputs), shapes, recipe.working_size)}
-
-        return train(self.network, step, recipe.schedule, deadline - time.perf_counter())
+    def _masses(self, found: Found) -> np.ndarray:
+        """The density within one object size of each detection. Empty ground, being near none, adds nothing."""
+        cells = np.argwhere(found.density > 0)
+        middles = (cells[:, ::-1] + 0.5) * self.cell
+        nearest = KDTree(found.points).query(middles, distance_upper_bound=self.tuned.object_size)[1]
+        return np.bincount(nearest, found.density[tuple(cells.T)], len(found.points) + 1)[:-1]
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return {"recipe": asdict(self.recipe), "tuned": asdict(self.tuned)}, self.network.state_dict()
@@ -103,3 +148,7 @@ class Detector(Model):
         model = cls(recipe, tuned, device, pretrained=False)
         model.network.load_state_dict(weights)
         return model
+
+
+def _by_quarter(sample: Sample, points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    return np.bincount((points > sample.size / 2) @ (1, 2), weights, 4)

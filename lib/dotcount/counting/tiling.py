@@ -10,6 +10,7 @@ from dotcount.counting.model import Found, Model
 from dotcount.data.images import Raster
 from dotcount.data.levels import Levels
 from dotcount.data.regions import Region
+from dotcount.data.sample import Sample
 
 MAX_DENSITY_CELLS = 16_000_000  # the density map of a larger image is summed into coarser cells
 
@@ -42,6 +43,11 @@ def find_all(
             core = core * region.contains(np.minimum(middles, (width - 0.5, height - 0.5))).reshape(core.shape)
         np.add.at(density, np.ix_(down // pool, across // pool), core)
     return Found.joined(parts, density), model.cell * pool
+
+
+def find_in(model: Model, sample: Sample) -> Found:
+    region = None if sample.mask is None else Region(sample.mask)
+    return find_all(model, sample.dots_only().image, region, sample.levels)[0]
 
 
 def _spans(length: int, model: Model) -> Iterator[tuple[slice, int, int]]:

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from dotcount.devices import mixed_precision
-
 Step = Callable[[float], dict[str, Tensor]]  # progress from 0 to 1 -> "loss", and any other figures to log
 Curve = list[dict[str, float]]
 LOG_POINTS = 25  # the device is waited for only when logging
@@ -66,12 +64,6 @@ def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = m
     _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
     network.eval()
     return curve
-
-
-def forward(network: nn.Module, inputs: Tensor) -> Tensor:
-    """The network's output in fp32, computed in the device's fast precision."""
-    with mixed_precision(inputs.device):
-        return network(inputs).float()
 
 
 def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 
-from dotcount.data.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, find_images, image_geometry
+from dotcount.data.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, find_images, image_geometry, open_image
 from dotcount.data.naming import ImageNames
 from dotcount.data.readers import READERS, read_marks
 from dotcount.data.readers.marks import Marks, UnknownFormat
@@ -35,6 +36,11 @@ class Labels:
         names = pd.Series(list(self.marks)).repeat([len(part) for part in points]).reset_index(drop=True)
         x, y = np.concatenate(points).T
         return pd.DataFrame({"image": names, "x": x, "y": y})
+
+    def check_images(self, channel: int | None = None) -> None:
+        """Decode every labelled image, to refuse a damaged one now."""
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda path: open_image(path, channel).shape, self.paths.values()))
 
     def __str__(self) -> str:
         counts = [len(marks.points) for marks in self.marks.values()]
@@ -123,7 +129,7 @@ def _named_marks(
 
 
 def _in_pixels(marks: Marks, image: Path, name: str, file: Path) -> Marks:
-    """The marks in pixels of the image as shown, with dots slightly outside it moved to its border."""
+    """The marks in pixels of the image as shown."""
     width, height, turn = image_geometry(image)
     size, frame = np.array([width, height]), marks.frame
     if marks.size and all(marks.size) and (believed := [round(float(n)) for n in marks.size]) != [width, height]:
@@ -141,21 +147,27 @@ def _in_pixels(marks: Marks, image: Path, name: str, file: Path) -> Marks:
             return np.where([turn in (2, 3, 6, 7), turn in (3, 4, 7, 8)], size - xy, xy)
         return xy
 
-    points, slack = convert(marks.points), np.maximum(0.03 * size, 3)
+    points = inside_image(convert(marks.points), size, name, lambda index: _where(file, marks, index))
+    boxes = marks.boxes
+    if boxes is not None:
+        boxes = np.sort(convert(boxes.reshape(-1, 2)).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    return replace(marks, points=points, boxes=boxes, frame="shown", size=(width, height))
+
+
+def inside_image(points: np.ndarray, size: np.ndarray, name: str, where: Callable[[int], str]) -> np.ndarray:
+    """Dots slightly outside their image move to its border. Those farther out are refused."""
+    slack = np.maximum(0.03 * size, 3)
     outside = ~((points >= -slack) & (points <= size + slack)).all(1)
     stray = outside.sum() <= len(points) // 200 and (np.abs(points / size - 0.5) < 0.75).all()  # a slip of the hand
     if outside.any() and not stray:
         swapped = ((points >= 0) & (points <= size[::-1] + 1)).all()
         x, y = points[outside][0]
         raise InputError(
-            f"{_where(file, marks, int(outside.argmax()))}: {outside.sum()} of {len(points)} dots fall outside {name} "
-            f"({width} x {height}), the first at ({x:g}, {y:g}); "
+            f"{where(int(outside.argmax()))}: {outside.sum()} of {len(points)} dots fall outside {name} "
+            f"({size[0]} x {size[1]}), the first at ({x:g}, {y:g}); "
             + ("x and y seem to be swapped" if swapped else "were they made on another image, or in other units?")
         )
-    boxes = marks.boxes
-    if boxes is not None:
-        boxes = np.sort(convert(boxes.reshape(-1, 2)).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    return replace(marks, points=np.clip(points, 0, size), boxes=boxes, frame="shown")
+    return np.clip(points, 0, size)
 
 
 def _pixels_per_unit(image: Path) -> np.ndarray:
@@ -184,7 +196,7 @@ def _pick_classes(
         raise InputError(f"{labels}: no class is called {unknown[0]}; it has {', '.join(names) or 'no classes'}")
     picked = np.isin([plain(name) for name in names], [plain(name) for name in wanted])[codes]
     return {
-        name: Marks(marks.image, marks.points[keep], boxes=None if marks.boxes is None else marks.boxes[keep])
+        name: Marks(name, marks.points[keep], boxes=None if marks.boxes is None else marks.boxes[keep], size=marks.size)
         for (name, marks), keep in zip(found.items(), np.split(picked, np.cumsum([len(part) for part in every])))
     }, counts
 

@@ -1,6 +1,7 @@
-"""Writing CSV in which file names stay text when a spreadsheet opens it."""
+"""CSV in which file names stay text when a spreadsheet opens it."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 
@@ -20,3 +21,9 @@ def to_csv(table: pd.DataFrame, header: bool = True, decimals: int = 3) -> str:
     names = {name: guard(name) for name in table["image"].unique()}
     table = table.assign(image=table["image"].map(names)).round(decimals)
     return table.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """A table that we wrote, with its names as they were."""
+    table = pd.read_csv(path, dtype={"image": str}, keep_default_na=False, na_values=[""])
+    return table.assign(image=table["image"].map({name: unguard(name) for name in table["image"].unique()}))

@@ -9,10 +9,9 @@ import torch
 from scipy.stats import spearmanr
 
 from dotcount.counting.crowd import CrowdModel, CrowdRecipe
-from dotcount.counting.tiling import find_all
+from dotcount.counting.tiling import find_in
 from dotcount.data.datasets import GENERATED, load_dataset
 from dotcount.data.metrics import hits, match_points, spacing
-from dotcount.data.regions import Region
 from dotcount.data.sample import Sample
 from dotcount.devices import mixed_precision
 from dotcount.experiments.records import Record, Run
@@ -54,7 +53,7 @@ class CrowdRun(Run):
         rows = []
         for original in scored:
             sample = original.zoomed(self.zoom)
-            found, _ = find_all(model, sample.dots_only().image, None if sample.mask is None else Region(sample.mask))
+            found = find_in(model, sample)
             row = {"name": sample.name, "true": len(sample.points), "count": found.count, "found": len(found.points)}
             for px in (4, 8):
                 row[f"hits@{px}px"] = hits(match_points(found.points / self.zoom, original.points, px))

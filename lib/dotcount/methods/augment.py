@@ -16,8 +16,10 @@ class Augmentation:
     rotate: bool = False  # by any angle
     flip: bool = True  # left to right
     gain: float = 0.0  # contrast changes by up to exp(±gain), and brightness by up to ±gain
+    tone: float = 0.0  # what is lighter than neutral gains up to this share more than what is darker, or less
     tint: float = 0.0  # the size of a random mixing of the colour channels
-    focus: float = 0.0  # the share of crops that are placed on an object
+    focus: float = 0.0  # the share of crops that are placed on an object,
+    focus_spread: float = 0.4  # and how far off it, in crop sides
     fixed_patches: bool = False  # CSRNet's way: nine places per image, chosen once
 
 
@@ -83,7 +85,7 @@ class Crops:
             centres = self.random.random((batch, 2)) * sizes
         for n in np.flatnonzero(self.random.random(batch) < self.how.focus):
             if len(dots := self.shapes[chosen[n]][:, 0]):
-                centres[n] = self.random.choice(dots) + self.random.uniform(-0.4, 0.4, 2) * self.side
+                centres[n] = self.random.choice(dots) + self.random.uniform(-1, 1, 2) * self.how.focus_spread * self.side
         # Clipping, rather than drawing from the middle alone, shows the borders about as often as the rest.
         inset = np.minimum(reach * (0.6 if self.how.rotate else 1), sizes / 2)
         return np.clip(centres, inset, sizes - inset).round().astype(int)
@@ -104,9 +106,11 @@ class Crops:
         return ((shapes[inside] - centre) @ back + self.side / 2).astype(np.float32)
 
     def _recolour(self, crops: Tensor) -> Tensor:
-        if not (self.how.gain or self.how.tint):
+        if not (self.how.gain or self.how.tone or self.how.tint):
             return crops
         batch = len(crops)
+        if self.how.tone:
+            crops = crops.addcmul(crops.abs(), self._tensor(self.random.uniform(-1, 1, (batch, 1, 1, 1)) * self.how.tone))
         gain, shift = self.random.uniform(-self.how.gain, self.how.gain, (2, batch, 1, 1))
         mixing = np.exp(gain) * (np.eye(3) + self.how.tint * self.random.normal(size=(batch, 3, 3)))
         return torch.baddbmm(self._tensor(shift), self._tensor(mixing), crops.float().flatten(2)).view(crops.shape)

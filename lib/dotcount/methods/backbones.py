@@ -1,6 +1,7 @@
 """ImageNet backbones by timm name, cut off at the layers that are used."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +49,16 @@ def calibrate_batch_norm(backbone: nn.Module, images: Tensor) -> None:
             norm.weight.copy_((variance + norm.eps).sqrt())
             norm.bias.copy_(mean)
         images = layer(images)
+
+
+def fold_batch_norm(network: nn.Module) -> nn.Module:
+    """Merge each batch norm into the convolution registered just before it. For a trained network, in place."""
+    for parent in list(network.modules()):
+        for (first, convolution), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(convolution, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+                setattr(parent, second, nn.Identity())
+    return network
 
 
 class _NormedConv(nn.Sequential):

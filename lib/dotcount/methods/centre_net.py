@@ -15,15 +15,14 @@ from dotcount.methods.outlines import outline_boxes
 STRIDE = 2
 HEAT, DENSITY, BOX = 0, 1, slice(2, 6)  # channels; a box is its edges' offsets from the cell, in object sizes
 UNIT_BOX = (-0.5, -0.5, 0.5, 0.5)
-Q = dict(sigma=0.14, heat=10.0, box=3.0, dens=5.0, gamma=0.0, minsig=1.5)
 
 
 class CentreNet(nn.Module):
     """[B,3,H,W] to [B,6,H/2,W/2]. The decoder stops at stride 4 and predicts 2 x 2 cells at once, which is cheaper."""
 
-    def __init__(self, backbone: str, strides: Sequence[int], width: int, pretrained: bool = True) -> None:
+    def __init__(self, backbone: str, width: int, pretrained: bool = True) -> None:
         super().__init__()
-        self.backbone, channels = make_backbone(backbone, strides, pretrained)
+        self.backbone, channels = make_backbone(backbone, [4, 8], pretrained)
         self.laterals = nn.ModuleList(nn.Conv2d(n, width, 1) for n in channels)
         self.mix = nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(True))
         self.head = nn.Conv2d(width, 6 * 4, 3, padding=1)
@@ -31,11 +30,8 @@ class CentreNet(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([-4.0, 0.0, *UNIT_BOX]).repeat_interleave(4))
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = [lateral(features) for lateral, features in zip(self.laterals, self.backbone(images))]
-        merged = maps.pop()
-        while maps:
-            merged = maps.pop() + F.interpolate(merged, scale_factor=2.0)
-        return F.pixel_shuffle(self.head(self.mix(merged)), 2)
+        fine, coarse = (lateral(features) for lateral, features in zip(self.laterals, self.backbone(images)))
+        return F.pixel_shuffle(self.head(self.mix(fine + F.interpolate(coarse, scale_factor=2.0))), 2)
 
 
 def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> Tensor:
@@ -47,7 +43,7 @@ def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> 
     dx, dy = ((cells - objects[..., axis, None]).square() for axis in (0, 1))  # [B,K,side]
     extents = (objects[..., 4:] - objects[..., 2:4]).clamp(min=2).prod(-1, keepdim=True).sqrt()
 
-    spread = 2 * (Q["sigma"] * extents).clamp(min=Q["minsig"]) ** 2
+    spread = 2 * (0.14 * extents).clamp(min=1.5) ** 2
     distance, nearest = ((dy / spread).mT[:, :, None] + (dx / spread).mT[:, None]).min(-1)  # [B,side,side]
     heat = _bell(distance)
     owners = torch.cat([objects[..., 2:], extents], -1).gather(1, nearest.flatten(1)[..., None].expand(-1, -1, 5))
@@ -57,26 +53,23 @@ def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> 
     weight = heat / owners[:, 4].square() * size**2
 
     density = _bell(dy / _density_spread(size)).mT @ _bell(dx / _density_spread(size))
-    bce = F.binary_cross_entropy_with_logits(output[:, HEAT], heat, reduction="none")
-    if Q["gamma"]:
-        bce = bce * ((output[:, HEAT].sigmoid() - heat).abs() + 1e-6) ** Q["gamma"]
     return (
-        Q["heat"] * bce.mean()
-        + Q["box"] * (misfit * weight).sum() / weight.sum().clamp(min=1)
-        + Q["dens"] * F.mse_loss(output[:, DENSITY], density)
+        10 * F.binary_cross_entropy_with_logits(output[:, HEAT], heat)
+        + 3 * (misfit * weight).sum() / weight.sum().clamp(min=1)
+        + 5 * F.mse_loss(output[:, DENSITY], density)
     )
 
 
 def decode(output: Tensor, size: float, threshold: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One image's output [6,h,w] as points, scores, boxes (all in input pixels) and objects per cell [h,w]."""
-    heat = output[HEAT].sigmoid()
+    heat = output[HEAT].float().sigmoid()
     cells, scores = find_peaks(heat, threshold)
     weights, positions = around(heat, cells)
     weights = weights.square() / weights.square().sum(1, keepdim=True)
     near = (positions.long()).clamp(min=0).minimum(cells.new_tensor(heat.shape[::-1]) - 1)
-    edges = STRIDE * positions.repeat(1, 1, 2) + size * output[BOX][:, near[..., 1], near[..., 0]].permute(1, 2, 0)
+    edges = STRIDE * positions.repeat(1, 1, 2) + size * output[BOX][:, near[..., 1], near[..., 0]].float().permute(1, 2, 0)
     points, boxes = ((weights[..., None] * values).sum(1) for values in (STRIDE * positions, edges))
-    return points, scores, boxes, output[DENSITY].clamp(min=0) * STRIDE**2 / (torch.pi * _density_spread(size))
+    return points, scores, boxes, output[DENSITY].float().clamp(min=0) * STRIDE**2 / (torch.pi * _density_spread(size))
 
 
 def _density_spread(size: float) -> float:

@@ -1,0 +1,124 @@
+"""The command line: arguments in, printing out. Each command imports what it needs, so that --help starts at once."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dotcount.errors import InputError, say
+
+app = typer.Typer(
+    help="Count, locate and box small objects after training on dots alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Method = StrEnum("Method", "auto detector adscnet superpixel")
+Scale = StrEnum("Scale", "demo cpu full")
+Images = Annotated[Path, Argument(help="An image, or a folder that is searched recursively.")]
+LabelFiles = Annotated[Path, Argument(help="A label file, or a folder of them.")]
+Classes = Annotated[list[str] | None, Option("--class", help="Use only this class; may be repeated.")]
+Channel = Annotated[int | None, Option(min=0, help="The channel or slice to use; the first is 0.")]
+Device = Annotated[str | None, Option(help="cuda, mps or cpu; by default the best there is.")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to spread the work over.")]
+
+
+@app.command()
+def fit(
+    images: Images,
+    labels: LabelFiles,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    method: Method = Method.auto,
+    object_size: Annotated[float | None, Option(help="In pixels; by default estimated from the dots.")] = None,
+    minutes: Annotated[float | None, Option(help="The time to spend; by default 1 to 4.")] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    classes: Classes = None,
+    channel: Channel = None,
+    region: Annotated[Path | None, Option(help="The part that was labelled: a mask or polygon file.")] = None,
+    device: Device = None,
+) -> None:
+    """Learn to count from images with a dot on each object."""
+    from dotcount.counting.counter import check_destination
+    from dotcount.counting.fitting import fit
+
+    check_destination(output)
+    options = {"object_size": object_size, "minutes": minutes, "classes": classes, "channel": channel, "region": region}
+    fit(images, labels, method=method.value, seed=seed, device=device, **options).save(output)  # type: ignore[arg-type]
+    say(f"Saved {output}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A file written by `dotcount fit`.")],
+    images: Images,
+    output: Annotated[Path, Option("--output", "-o", help="The folder for counts.csv, objects.csv and overlays.")],
+    region: Annotated[Path | None, Option(help="Count only within this mask or polygon file.")] = None,
+    channel: Channel = None,
+    overlays: Annotated[bool, Option(help="Draw what was found on a copy of each image.")] = True,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results that the folder holds.")] = False,
+    device: Device = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Count images. Run it again to carry on after an interruption."""
+    from dotcount.counting.counter import load
+
+    result = load(model, device).predict_folder(
+        images, output, region=region, channel=channel, overlays=overlays, overwrite=overwrite, scheduler=scheduler
+    )
+    counts = result.to_dataframe()["count"]
+    say(f"{counts.sum():,.0f} objects in {len(counts):,} images; see {output / 'counts.csv'}")
+    if result.failed:
+        raise InputError(f"{len(result.failed):,} image(s) could not be counted, as named above")
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[Path, Argument(help="A folder written by `dotcount predict`.")],
+    labels: LabelFiles,
+    radius: Annotated[float | None, Option(min=0, help="Points match within this; by default half an object.")] = None,
+    classes: Classes = None,
+) -> None:
+    """Score counted images against labels; prints metric,value as CSV. Errors and F1 are in percent."""
+    from dotcount.data.evaluation import evaluate
+
+    sys.stdout.write(evaluate(folder, labels, radius, classes).round(2).to_csv(float_format="%.10g", lineterminator="\n"))
+
+
+@app.command()
+def labels(images: Images, labels: LabelFiles, classes: Classes = None, channel: Channel = None) -> None:
+    """Check what `fit` would read; prints image,x,y as CSV."""
+    from dotcount.data.labels import read_labels
+    from dotcount.data.spreadsheet import to_csv
+
+    read = read_labels(images, labels, classes)
+    read.check_images(channel)
+    say(str(read))
+    sys.stdout.buffer.write(to_csv(read.to_dataframe()).encode())
+
+
+@app.command()
+def reproduce(
+    tables: Annotated[list[str] | None, Argument(help="By default all of them.")] = None,
+    scale: Scale = Scale.demo,
+    minutes: Annotated[float | None, Option(min=0, help="Start no run after this long.")] = None,
+    results: Annotated[Path | None, Option(help="The folder that holds SCALE/runs; by default results/.")] = None,
+    seeds: Annotated[int, Option(min=1, max=5, help="At least this many seeds of every row.")] = 1,
+    fresh: Annotated[bool, Option("--fresh", help="Train again even where a record exists.")] = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Make the run records and tables of both papers, without Jupyter."""
+    from dotcount.experiments.study import reproduce
+
+    reproduce(tables or [], scale.value, results, minutes=minutes, seeds=seeds, fresh=fresh, scheduler=scheduler)
+
+
+def main() -> None:
+    try:
+        app(prog_name="dotcount")
+    except (InputError, FloatingPointError, OSError) as error:
+        sys.exit(f"dotcount: {error}")
