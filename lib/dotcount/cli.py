@@ -86,7 +86,9 @@ def evaluate(
     """Score counted images against labels; prints metric,value as CSV. Errors and F1 are in percent."""
     from dotcount.data.evaluation import evaluate
 
-    sys.stdout.write(evaluate(folder, labels, radius, classes).round(2).to_csv(float_format="%.10g", lineterminator="\n"))
+    sys.stdout.write(
+        evaluate(folder, labels, radius, classes).round(2).to_csv(float_format="%.10g", lineterminator="\n")
+    )
 
 
 @app.command()

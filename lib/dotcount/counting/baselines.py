@@ -48,7 +48,9 @@ class HogSvm:
         counts = np.array([len(points) for points in dots], float)
         crops = Crops(self.rescaling.for_training(samples, CPU), dots, 40, turned, seed, counts).draw(2000)[0]
         rows = [torch.cat([hog_map(crop[None])[..., 1:-1, 1:-1].flatten(1) for crop in crops])]
-        rows += [negatives(hog, tree, random.integers(hog.shape[:1:-1], size=(3000, 2))) for hog, tree in zip(maps, trees)]
+        rows += [
+            negatives(hog, tree, random.integers(hog.shape[:1:-1], size=(3000, 2))) for hog, tree in zip(maps, trees)
+        ]
         for mining in (True, False):
             features = torch.cat(rows).numpy()
             svm = LinearSVC(C=0.01, tol=0.01, random_state=seed).fit(features, np.arange(len(features)) < len(crops))
@@ -56,7 +58,9 @@ class HogSvm:
             self.bias = torch.tensor(svm.intercept_, dtype=torch.float32)
             if mining:
                 peaks = [self._peaks(hog) for hog in maps]
-                rows += [negatives(h, t, at[s.argsort(descending=True)].numpy()) for h, t, (at, s) in zip(maps, trees, peaks)]
+                rows += [
+                    negatives(h, t, at[s.argsort(descending=True)].numpy()) for h, t, (at, s) in zip(maps, trees, peaks)
+                ]
 
     def _peaks(self, hog: Tensor) -> tuple[Tensor, Tensor]:
         return find_peaks(F.conv2d(hog, self.weight, self.bias, padding=self.WINDOW // 2)[0, 0].sigmoid(), 0.25, 3)

@@ -121,7 +121,9 @@ def check_destination(path: Path) -> None:
                 pass
         except SafetensorError as error:
             raise InputError(f"{path} exists and is not a model; choose another name") from error
-    if not os.access(existing := next(folder for folder in path.absolute().parents if folder.exists()), os.W_OK | os.X_OK):
+    if not os.access(
+        existing := next(folder for folder in path.absolute().parents if folder.exists()), os.W_OK | os.X_OK
+    ):
         raise InputError(f"{path}: cannot write in {existing}")
 
 
@@ -135,7 +137,11 @@ def load(path: PathLike, device: str | None = None) -> Counter:
             header = json.loads((file.metadata() or {})["dotcount"])
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if header["format"] <= FORMAT:
-            return Counter(MODELS[header["method"]].restore(header["settings"], weights, place), Report(**header["report"]))
+            return Counter(
+                MODELS[header["method"]].restore(header["settings"], weights, place), Report(**header["report"])
+            )
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path}: not a dotcount model, or a damaged one ({str(error)[:200]})") from error
-    raise InputError(f"{path}: saved by a newer dotcount (format {header['format']}, this reads {FORMAT}); please upgrade")
+    raise InputError(
+        f"{path}: saved by a newer dotcount (format {header['format']}, this reads {FORMAT}); please upgrade"
+    )

@@ -39,8 +39,12 @@ class DetectorRecipe:
     working_sizes: tuple[float, ...] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
-    schedule: Schedule = Schedule(steps=2400, batch=8, learning_rate=3e-3, backbone_rate=0.5, settling=0.03)
-    augmentation: Augmentation = Augmentation(zoom=0.3, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5)
+    schedule: Schedule = Schedule(
+        steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.5, weight_decay=0.5, settling=0.03
+    )
+    augmentation: Augmentation = Augmentation(
+        zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
+    )
 
     def lasting(self, steps: int) -> Self:
         return replace(self, schedule=replace(self.schedule, steps=steps))
@@ -57,7 +61,9 @@ class Calibration:
 class Detector(Model):
     method = "detector"
 
-    def __init__(self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True) -> None:
+    def __init__(
+        self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True
+    ) -> None:
         self.recipe, self.tuned, self.device = recipe, tuned, device
         self.align, self.zoom = tuned.rescaling.align, tuned.rescaling.zoom
         self.cell, self.halo, self.tile = self.align / 4, 3 * self.align, self.align * min(32, 4096 // self.align + 1)

@@ -41,7 +41,9 @@ def _on_threads(
     cores = torch.get_num_threads()
     running: deque[tuple[Item, Future[Answer]]] = deque()
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(max(1, cores // threads),)) as pool:
+        with ThreadPoolExecutor(
+            threads, initializer=torch.set_num_threads, initargs=(max(1, cores // threads),)
+        ) as pool:
             for n, item in enumerate(items, 1):
                 running.append((item, pool.submit(work, item)))
                 while len(running) > (threads if n < len(items) else 0):

@@ -94,7 +94,9 @@ def fit_samples(
             model = _fit_crowd(training, seed, device, seconds, left)
         else:
             area = size**2 * min(seconds, 120)  # budgets in pixels grow with the objects, whose images are shrunk
-            training, held = (thin(part, n * area, 15_000, int(24 * size), seed) for part, n in ((training, 1000), (held, 300)))
+            training, held = (
+                thin(part, n * area, 15_000, int(24 * size), seed) for part, n in ((training, 1000), (held, 300))
+            )
             if method == "superpixel":
                 model = SuperpixelModel(size)
                 model.fit(training, seed)
@@ -110,7 +112,9 @@ def fit_samples(
     return Counter(model, report)
 
 
-def _choose(training: Sequence[Sample], size: float, seed: int, device: torch.device, seconds: float) -> tuple[str, str]:
+def _choose(
+    training: Sequence[Sample], size: float, seed: int, device: torch.device, seconds: float
+) -> tuple[str, str]:
     """A density suits only crowds whose members a detector cannot tell apart, so give a detector a short trial."""
     gap = float(np.median(np.concatenate([spacing(sample.points) for sample in training])))
     if gap > 2 * size:
@@ -120,7 +124,7 @@ def _choose(training: Sequence[Sample], size: float, seed: int, device: torch.de
     trial = Detector.trained(some, size, DetectorRecipe().lasting(100), seed, device, seconds)
     trial.calibrate([], some)
     _, point_f1 = _score(trial, some, min(size, gap) / 2)
-    if point_f1 >= 55:
+    if point_f1 >= 70:
         return "detector", f"the objects are close, but a trial told them apart with point F1 {point_f1:.0f}"
     return "adscnet", f"a dense crowd, in which a trial detector reached a point F1 of only {point_f1:.0f}"
 
@@ -141,4 +145,6 @@ def _score(model: Model, samples: Sequence[Sample], radius: float) -> tuple[floa
     """Count error and point F1."""
     found, true = [find_in(model, sample) for sample in samples], [len(sample.points) for sample in samples]
     matched = sum(hits(match_points(f.points, sample.points, radius)) for f, sample in zip(found, samples))
-    return float(count_error([f.count for f in found], true)), float(f1(matched, sum(len(f.points) for f in found), sum(true)))
+    return float(count_error([f.count for f in found], true)), float(
+        f1(matched, sum(len(f.points) for f in found), sum(true))
+    )

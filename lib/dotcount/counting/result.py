@@ -65,4 +65,6 @@ class Result:
 
         self.overlay(1600).save(picture := io.BytesIO(), "JPEG", quality=88, subsampling=0)
         source = "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode()
-        return f'<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects</p><img src="{source}" alt="the objects found">'
+        return (
+            f'<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects</p><img src="{source}" alt="the objects found">'
+        )

@@ -69,7 +69,9 @@ class SuperpixelModel(Model):
         points = [torch.from_numpy(sample.points / self.cell) for sample in samples]
         anchors, projections = edme.fit_anchors(*edme.training_patches(images, points, seed), seed)
         self.weights = {"anchors": anchors, "projections": projections}
-        peaks = [prelocalise(edme.anchored_density(image, **self.weights).numpy(), self.size_in_cells) for image in images]
+        peaks = [
+            prelocalise(edme.anchored_density(image, **self.weights).numpy(), self.size_in_cells) for image in images
+        ]
         self.c_b = best_threshold([(at * self.cell, counts) for at, counts in peaks], samples, self.object_size / 2)
 
     @property
@@ -79,7 +81,9 @@ class SuperpixelModel(Model):
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
         density = self.density(pixels, levels)
         boxes = boxes_from_density(levels.unit(pixels), density, self.cell, self.object_size, self.c_b).boxes
-        return Found(centres(boxes), saliency.box_counts(density, self.cell, boxes), boxes, density, np.ones(len(boxes)))
+        return Found(
+            centres(boxes), saliency.box_counts(density, self.cell, boxes), boxes, density, np.ones(len(boxes))
+        )
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return {"object_size": self.object_size, "c_b": self.c_b}, self.weights

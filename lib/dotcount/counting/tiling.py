@@ -30,13 +30,17 @@ def find_all(
     density = np.zeros((-(-rows // pool), -(-columns // pool)), np.float32)
     parts = []
     windows = [(y, x) for y in _spans(height, model) for x in _spans(width, model)]
-    for (ys, top, bottom), (xs, left, right) in tqdm(windows, "tiles", leave=False, delay=5) if windows[4:] else windows:
+    for (ys, top, bottom), (xs, left, right) in (
+        tqdm(windows, "tiles", leave=False, delay=5) if windows[4:] else windows
+    ):
         found = model.find(image[ys, xs], levels).moved(xs.start, ys.start)
         x, y = found.points.T
         own = (x >= left) & ((x < right) | (right == width)) & (y >= top) & ((y < bottom) | (bottom == height))
         parts.append(found[own if region is None else own & region.contains(found.points)].without_density())
 
-        down, across = (np.arange(round(a / model.cell), math.ceil(b / model.cell)) for a, b in ((top, bottom), (left, right)))
+        down, across = (
+            np.arange(round(a / model.cell), math.ceil(b / model.cell)) for a, b in ((top, bottom), (left, right))
+        )
         core = found.density[np.ix_(down - round(ys.start / model.cell), across - round(xs.start / model.cell))]
         if region is not None:
             middles = (np.stack(np.meshgrid(across, down), -1).reshape(-1, 2) + 0.5) * model.cell

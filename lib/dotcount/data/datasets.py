@@ -98,7 +98,9 @@ def load_dataset(name: str) -> Dataset:
     """Load a data set, downloading it first if it has a public source."""
     if name in GENERATED:
         scene, train, test = GENERATED[name]
-        return _divide([("train" if n < train else "test", draw_scene(scene, n)) for n in range(train + test)], {}, None)
+        return _divide(
+            [("train" if n < train else "test", draw_scene(scene, n)) for n in range(train + test)], {}, None
+        )
     if not is_present(name):
         download(name)
     return _read(name, data_folder(name))
@@ -144,7 +146,9 @@ def _read(name: str, folder: Path) -> Dataset:
         raise InputError(f"{folder} is not a whole copy of {name}: {error.filename} is missing") from error
     expected = committed_facts(name)
     if not dataset.parts or (expected and facts(dataset) != expected):
-        raise InputError(f"{folder} is not a whole copy of {name}: found {facts(dataset)}, expected {expected or 'images'}")
+        raise InputError(
+            f"{folder} is not a whole copy of {name}: found {facts(dataset)}, expected {expected or 'images'}"
+        )
     return dataset
 
 

@@ -26,7 +26,9 @@ def evaluate(
         counts = read_csv(folder / "counts.csv").set_index("image")["count"].astype(float)
         objects = read_csv(folder / "objects.csv").set_index("image")[["x", "y", "x1", "y1", "x2", "y2"]].astype(float)
     except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"{folder}: needs counts.csv and objects.csv as `dotcount predict` writes them ({error})") from error
+        raise InputError(
+            f"{folder}: needs counts.csv and objects.csv as `dotcount predict` writes them ({error})"
+        ) from error
     job = next(read_journal(folder), {})
     images = (folder.resolve() / job.get("images", "")).resolve()
     paths = {name: images if images.is_file() else images / name for name in counts.index}

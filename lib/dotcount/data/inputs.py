@@ -19,7 +19,9 @@ from dotcount.errors import InputError, say
 MAX_LABELLED_PIXELS = 3_000_000_000  # all are held in memory
 
 
-def read_samples(images: Any, labels: Any, classes: Sequence[str] | str | None, channel: int | None, region: Any) -> list[Sample]:
+def read_samples(
+    images: Any, labels: Any, classes: Sequence[str] | str | None, channel: int | None, region: Any
+) -> list[Sample]:
     region = None if region is None else Region(region)
     if isinstance(images, str | os.PathLike):
         labelled = _from_files(images, labels, classes, channel, whole=region is None)
@@ -32,7 +34,9 @@ def read_samples(images: Any, labels: Any, classes: Sequence[str] | str | None, 
         if min(x2 - x1, y2 - y1) < MIN_SIDE:
             raise InputError(f"{name}: {x2 - x1} x {y2 - y1} is too small; each side needs {MIN_SIDE} pixels")
         _check_total((x2 - x1) * (y2 - y1))
-        kept, mask = (points, None) if region is None else (points[region.contains(points)], region.window(x1, y1, x2, y2))
+        kept, mask = (
+            (points, None) if region is None else (points[region.contains(points)], region.window(x1, y1, x2, y2))
+        )
         outside += len(points) - len(kept)
         samples.append(Sample(name, image[y1:y2, x1:x2], kept - (x1, y1), mask=mask, whole=Levels.of(image)))
     if outside:
@@ -67,7 +71,9 @@ def _from_arrays(images: Any, labels: Any, channel: int | None) -> Iterator[tupl
         raise InputError(f"{len(images)} images as arrays need as many arrays of dots, [K,2] each")
     for n, (pixels, dots) in enumerate(zip(images, labels)):
         name = f"image {n}"
-        image = open_image(pixels, channel) if isinstance(pixels, str | os.PathLike) else as_image(pixels, channel, name)
+        image = (
+            open_image(pixels, channel) if isinstance(pixels, str | os.PathLike) else as_image(pixels, channel, name)
+        )
         points = np.asarray(dots, float) if len(dots) else np.zeros((0, 2))
         if points.ndim != 2 or points.shape[1] != 2:
             raise InputError(f"{name}: its dots have shape {points.shape}, not [K,2]")

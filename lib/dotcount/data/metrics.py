@@ -72,7 +72,9 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, max_iou: float) -> np.ndarra
     rank = np.argsort(np.argsort(-scores, kind="stable"))
     better, worse = overlapping(boxes, boxes, max_iou)
     keep = np.ones(len(boxes), bool)
-    for a, b in sorted(zip(better[rank[better] < rank[worse]], worse[rank[better] < rank[worse]]), key=lambda p: rank[p[0]]):
+    for a, b in sorted(
+        zip(better[rank[better] < rank[worse]], worse[rank[better] < rank[worse]]), key=lambda p: rank[p[0]]
+    ):
         keep[b] &= not keep[a]
     return keep
 

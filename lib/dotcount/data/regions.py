@@ -42,7 +42,9 @@ class Region:
             corners = np.concatenate(self.polygons).clip(0, (width, height))
             (x1, y1), (x2, y2) = np.floor(corners.min(0)), np.ceil(corners.max(0))
         elif self.mask.shape != (height, width):
-            raise InputError(f"{self.name} is {self.mask.shape[1]} x {self.mask.shape[0]}, the image {width} x {height}")
+            raise InputError(
+                f"{self.name} is {self.mask.shape[1]} x {self.mask.shape[0]}, the image {width} x {height}"
+            )
         else:
             x1, y1, x2, y2 = Image.fromarray(self.mask).getbbox() or (0, 0, 0, 0)
         if x2 - x1 < 2 or y2 - y1 < 2:
@@ -67,12 +69,18 @@ class Region:
         return np.asarray(mask)
 
     def fingerprint(self) -> bytes:
-        return b"".join(part.tobytes() for part in self.polygons) if self.mask is None else np.packbits(self.mask).tobytes()
+        return (
+            b"".join(part.tobytes() for part in self.polygons)
+            if self.mask is None
+            else np.packbits(self.mask).tobytes()
+        )
 
 
 def _labelme_polygons(path: Path) -> list[np.ndarray]:
     try:
-        shapes = [(shape["shape_type"], np.array(shape["points"], float)) for shape in json.loads(read_text(path))["shapes"]]
+        shapes = [
+            (shape["shape_type"], np.array(shape["points"], float)) for shape in json.loads(read_text(path))["shapes"]
+        ]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: not a LabelMe file with polygons or rectangles ({error})") from error
     return [

@@ -83,7 +83,10 @@ def _look_inside(model: CrowdModel, samples: list[Sample]) -> Record:
     samples = [sample for sample in samples if len(sample.points) > 3]
     gaps = [spacing(sample.points, 3) for sample in samples]
     with mixed_precision(model.device):
-        rates = [[d[0, 0].cpu().numpy() for d in model.network.dilations(model.decoder_input(s.image, s.levels))] for s in samples]
+        rates = [
+            [d[0, 0].cpu().numpy() for d in model.network.dilations(model.decoder_input(s.image, s.levels))]
+            for s in samples
+        ]
     cells = [(np.minimum(s.points, s.size - 1) // model.cell).astype(int).T for s in samples]
     layers = []
     for maps in zip(*rates):

@@ -16,7 +16,9 @@ NOISY_SHARES = (0.0, 0.25, 0.5, 1.0)
 def vary(recipe: CrowdRecipe, **settings: Any) -> CrowdRecipe:
     """The recipe with some settings changed, in whichever of its parts they live."""
     for part in ("network", "schedule", "augmentation"):
-        own = {field.name: settings.pop(field.name) for field in fields(getattr(recipe, part)) if field.name in settings}
+        own = {
+            field.name: settings.pop(field.name) for field in fields(getattr(recipe, part)) if field.name in settings
+        }
         settings[part] = replace(getattr(recipe, part), **own)
     return replace(recipe, **settings)
 
@@ -63,7 +65,9 @@ def batch_size(scale: str) -> list[Row]:
         for batch in BATCH_SIZES:
             rate = float(f"{caution * usual.learning_rate * math.sqrt(batch / usual.batch):.3g}")
             steps = math.ceil(usual.steps * usual.batch / 4 / batch)
-            rows.append(crowd_row(f"{name}, batch {batch}", scale, vary(recipe, batch=batch, steps=steps, learning_rate=rate)))
+            rows.append(
+                crowd_row(f"{name}, batch {batch}", scale, vary(recipe, batch=batch, steps=steps, learning_rate=rate))
+            )
     return rows
 
 

@@ -79,7 +79,9 @@ class ObjectRun(Run):
             "images": {name: _score([own[name] for own in outputs], scored, size) for name in outputs[0]},
         }
         if scored[shown].boxes is not None and not (self.seed or self.images or self.like_a_user):
-            boxes = {name: output.boxes[:1500] for name, output in outputs[shown].items()} | {"true": scored[shown].boxes}
+            boxes = {name: output.boxes[:1500] for name, output in outputs[shown].items()} | {
+                "true": scored[shown].boxes
+            }
             rounded = {name: np.round(np.asarray(rows, float), 1) for name, rows in boxes.items()}
             record["example"] = {"name": scored[shown].name, "size": scored[shown].size, "boxes": rounded}
         return record

@@ -119,7 +119,9 @@ def _changed(config: Any) -> Any:
     if not is_dataclass(config):
         return float(config) if type(config) is int else config
     values = {one.name: (getattr(config, one.name), one.default) for one in fields(config)}
-    return {name: _changed(now) for name, (now, default) in sorted(values.items()) if default is MISSING or now != default}
+    return {
+        name: _changed(now) for name, (now, default) in sorted(values.items()) if default is MISSING or now != default
+    }
 
 
 def _commit() -> str:

@@ -85,12 +85,16 @@ class Crops:
             centres = self.random.random((batch, 2)) * sizes
         for n in np.flatnonzero(self.random.random(batch) < self.how.focus):
             if len(dots := self.shapes[chosen[n]][:, 0]):
-                centres[n] = self.random.choice(dots) + self.random.uniform(-1, 1, 2) * self.how.focus_spread * self.side
+                centres[n] = (
+                    self.random.choice(dots) + self.random.uniform(-1, 1, 2) * self.how.focus_spread * self.side
+                )
         # Clipping, rather than drawing from the middle alone, shows the borders about as often as the rest.
         inset = np.minimum(reach * (0.6 if self.how.rotate else 1), sizes / 2)
         return np.clip(centres, inset, sizes - inset).round().astype(int)
 
-    def _windows(self, chosen: np.ndarray, centres: np.ndarray, radius: int, mirrored: np.ndarray | None = None) -> Tensor:
+    def _windows(
+        self, chosen: np.ndarray, centres: np.ndarray, radius: int, mirrored: np.ndarray | None = None
+    ) -> Tensor:
         windows = self.images[0].new_zeros(len(chosen), 2 * radius, 2 * radius, self.images[0].shape[2])
         for n, (i, (x, y)) in enumerate(zip(chosen.tolist(), (centres - radius).tolist())):
             part = self.images[i][max(y, 0) : y + 2 * radius, max(x, 0) : x + 2 * radius]
@@ -110,7 +114,9 @@ class Crops:
             return crops
         batch = len(crops)
         if self.how.tone:
-            crops = crops.addcmul(crops.abs(), self._tensor(self.random.uniform(-1, 1, (batch, 1, 1, 1)) * self.how.tone))
+            crops = crops.addcmul(
+                crops.abs(), self._tensor(self.random.uniform(-1, 1, (batch, 1, 1, 1)) * self.how.tone)
+            )
         gain, shift = self.random.uniform(-self.how.gain, self.how.gain, (2, batch, 1, 1))
         mixing = np.exp(gain) * (np.eye(3) + self.how.tint * self.random.normal(size=(batch, 3, 3)))
         return torch.baddbmm(self._tensor(shift), self._tensor(mixing), crops.float().flatten(2)).view(crops.shape)

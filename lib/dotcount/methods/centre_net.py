@@ -24,7 +24,9 @@ class CentreNet(nn.Module):
         super().__init__()
         self.backbone, channels = make_backbone(backbone, [4, 8], pretrained)
         self.laterals = nn.ModuleList(nn.Conv2d(n, width, 1) for n in channels)
-        self.mix = nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(True))
+        self.mix = nn.Sequential(
+            nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(True)
+        )
         self.head = nn.Conv2d(width, 6 * 4, 3, padding=1)
         nn.init.normal_(self.head.weight, std=0.002)
         self.head.bias = nn.Parameter(torch.tensor([-4.0, 0.0, *UNIT_BOX]).repeat_interleave(4))
@@ -67,7 +69,9 @@ def decode(output: Tensor, size: float, threshold: float) -> tuple[Tensor, Tenso
     weights, positions = around(heat, cells)
     weights = weights.square() / weights.square().sum(1, keepdim=True)
     near = (positions.long()).clamp(min=0).minimum(cells.new_tensor(heat.shape[::-1]) - 1)
-    edges = STRIDE * positions.repeat(1, 1, 2) + size * output[BOX][:, near[..., 1], near[..., 0]].float().permute(1, 2, 0)
+    edges = STRIDE * positions.repeat(1, 1, 2) + size * output[BOX][:, near[..., 1], near[..., 0]].float().permute(
+        1, 2, 0
+    )
     points, boxes = ((weights[..., None] * values).sum(1) for values in (STRIDE * positions, edges))
     return points, scores, boxes, output[DENSITY].float().clamp(min=0) * STRIDE**2 / (torch.pi * _density_spread(size))
 

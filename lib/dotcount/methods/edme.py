@@ -36,7 +36,9 @@ def fit_anchors(patches: Tensor, densities: Tensor, seed: int) -> tuple[Tensor, 
     """The fast form: k-means anchors [A,D], and for each the matrix [A,D,64] that eqs. 2 and 3 amount to near it."""
     from sklearn.cluster import MiniBatchKMeans
 
-    clusters = MiniBatchKMeans(min(ANCHORS, len(patches)), random_state=seed, max_iter=10, n_init=1).fit(patches.numpy())
+    clusters = MiniBatchKMeans(min(ANCHORS, len(patches)), random_state=seed, max_iter=10, n_init=1).fit(
+        patches.numpy()
+    )
     anchors = torch.from_numpy(clusters.cluster_centers_)
     near = torch.cdist(anchors, patches).topk(min(NEIGHBOURS, len(patches)), largest=False).indices
     examples = patches[near]
@@ -76,5 +78,7 @@ def _patches(image: Tensor) -> Tensor:
 
 def _assemble(estimates: Tensor, shape: Sequence[int]) -> Tensor:
     """Average overlapping patches into one map."""
-    total, cover = F.fold(torch.stack([estimates.T, torch.ones_like(estimates.T)]), list(shape), PATCH, 1, PATCH // 2, 2)
+    total, cover = F.fold(
+        torch.stack([estimates.T, torch.ones_like(estimates.T)]), list(shape), PATCH, 1, PATCH // 2, 2
+    )
     return (total / cover)[0].clamp(min=0)

@@ -72,8 +72,10 @@ def _read_table(
         raise InputError(f"{path}, line {long.idxmax()}: more cells than headings; are there decimal commas?")
     table = table[[found[0] for found in columns.values()]].set_axis(list(columns), axis=1)
 
-    imagej = "image" not in columns and {"X", "Y"} <= set(cells) and bool(
-        not cells[0].strip() or {"area", "mean"} & set(columns)
+    imagej = (
+        "image" not in columns
+        and {"X", "Y"} <= set(cells)
+        and bool(not cells[0].strip() or {"area", "mean"} & set(columns))
     )
     if imagej and "Label" in cells:  # the image's title, then perhaps the name of a selection or slice
         table["image"] = table.pop("class").str.split(":").str[0]
@@ -83,7 +85,9 @@ def _read_table(
         values[(values == 0).all(1)] = np.nan  # DeepForest's row for an empty image
     blank = np.isnan(values)
     if (partial := blank.any(1) & ~blank.all(1)).any():
-        raise InputError(f"{path}, line {table.index[partial][0]}: column {wanted[blank[partial][0].argmax()]} is blank")
+        raise InputError(
+            f"{path}, line {table.index[partial][0]}: column {wanted[blank[partial][0].argmax()]} is blank"
+        )
     boxes = _numbers(path, table[BOX], separator) if set(BOX) <= set(columns) else None
     classes = table["class"].fillna("").str.strip().to_numpy() if "class" in table else None
 

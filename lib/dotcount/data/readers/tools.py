@@ -83,7 +83,9 @@ def _label_studio(path: Path, tasks: list[dict[str, Any]]) -> Iterator[Marks]:
         if not finished:
             continue
         shapes = []
-        for result in max(finished[::-1], key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at", "")))["result"]:
+        for result in max(finished[::-1], key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at", "")))[
+            "result"
+        ]:
             value, kind = result.get("value", {}), result["type"].removesuffix("labels")
             name = (value.get(result["type"]) or [""])[0]
             if kind in ("keypoint", "ellipse"):

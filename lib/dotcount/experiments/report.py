@@ -1,0 +1,124 @@
+"""Tables as Markdown: for the notebooks, the index of results, and the README's headline figures."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from dotcount.data.datasets import REPOSITORY
+from dotcount.experiments.claims import verdicts
+from dotcount.experiments.study import Study
+from dotcount.files import write_text
+
+SECTIONS = {  # table: its notebook, and what it reproduces
+    "adscnet": ("03_adscnet", "ADSCNet: the method, Figs. 3 and 5"),
+    "batch_size": ("04_batch_size_and_bn", "ADSCNet Fig. 4: batch size and batch norm"),
+    "em_iterations": ("05_em_iterations", "ADSCNet Table 2: EM iterations"),
+    "label_noise": ("06_label_noise", "ADSCNet Fig. 6: label noise"),
+    "sc_across_models": ("07_sc_across_models", "ADSCNet Table 3: SC across models"),
+    "dilation": ("08_dilation", "ADSCNet Table 5: dilation"),
+    "counting_benchmarks": ("09_counting_benchmarks", "ADSCNet Table 4: benchmarks"),
+    "sod_f1": ("10_small_object_detection", "SOD Table 1 and its studies, on stand-in data"),
+    "boxes_from_dots": ("11_boxes_from_dots", "Ours: boxes from dots"),
+    "best_counter": ("12_best_counter", "Ours: a better crowd counter"),
+    "speed": ("13_speed", "Ours: speed"),
+}
+INTRODUCTION = """# Results
+
+Every claim of both papers, with the verdict that the run records give. `run_all.sh` writes this page.
+
+A verdict is *reproduced* or *contradicted* when the 95% interval of a paired bootstrap over test images and seeds
+lies on one side of 0, and *not distinguishable* otherwise. It is *indicative* with fewer than three seeds, or below
+the `full` scale: there the networks are smaller than the paper's, so a contradiction speaks about those networks and
+not about the paper's. Numbers in a claim's brackets are the paper's gaps in MAE. Many are 1 to 3, which 182 test
+images cannot resolve. [Reproducing](../docs/reproducing.md) explains the scales.
+
+Without a table: {extras}.
+"""
+
+
+def markdown(table: pd.DataFrame) -> str:
+    lines = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
+    return "\n".join("| " + " | ".join(str(cell).replace("*", r"\*") for cell in line) + " |" for line in lines)
+
+
+def wide(table: pd.DataFrame, columns: str = "metric") -> pd.DataFrame:
+    """One line per row, with "mean ± deviation (published)" in each cell."""
+    cells = table.assign(cell=[_cell(*line) for line in table[["measured", "sd", "published", "note"]].to_numpy()])
+    spread = cells.pivot_table("cell", "row", columns, aggfunc=" / ".join, sort=False)  # type: ignore[arg-type]
+    return (
+        spread.reindex(index=table.row.unique(), columns=table[columns].unique())
+        .fillna("")
+        .rename_axis("")
+        .reset_index()
+    )
+
+
+def _cell(measured: float, sd: float, published: float, note: str) -> str:
+    if "published only" in note:
+        return f"({published:g})"
+    text = (
+        "not measured"
+        if pd.isna(measured)
+        else f"{measured:,.{0 if abs(measured) >= 1000 else 1 if abs(measured) >= 5 else 2}f}"
+    )
+    return (
+        text
+        + f" ± {sd:.1f}" * pd.notna(sd)
+        + f" ({published:g})" * pd.notna(published)
+        + " outdated" * ("outdated" in note)
+    )
+
+
+def best_scale(name: str, results: Path) -> Study:
+    """The `full` table once its first data set has every row; until then, the `cpu` one."""
+    full = Study(name, "full", results)
+    complete = all(full.records(row) for row in full.rows if row.dataset == full.rows[0].dataset)
+    return full if complete else Study(name, "cpu", results)
+
+
+def write_index(results: Path = REPOSITORY / "results") -> None:
+    def links(scale: str, notebook: str) -> str:
+        return f"[{notebook}]({scale}/notebooks/{notebook}.ipynb) ([HTML]({scale}/notebooks/{notebook}.html))"
+
+    parts = [
+        INTRODUCTION.format(extras=" and ".join(links("full", n) for n in ("01_quickstart", "02_self_correction")))
+    ]
+    for name, (notebook, title) in SECTIONS.items():
+        study = best_scale(name, results)
+        parts.append(
+            f"## {title}\n\n{links(study.scale, notebook)}, [table]({study.scale}/tables/{name}.csv). {study.conditions}\n"
+        )
+        if len(judged := verdicts(study)):
+            parts.append(markdown(judged) + "\n")
+    write_text(results / "README.md", "\n".join(parts))
+
+
+def headlines(results: Path = REPOSITORY / "results") -> str:
+    crowds, best, boxes = (best_scale(name, results) for name in ("adscnet", "best_counter", "boxes_from_dots"))
+    ours = best.table.query("row == 'Best' and dataset == 'shanghaitech_a' and metric in ('mae', 'rmse')")
+    counts = wide(pd.concat([crowds.table, ours.assign(row=f"Ours (`{best.scale}`)")]))
+    shown = ["Superpixel", "Faster R-CNN, 3000", "True dots, fixed box", "Detector"]
+    f1 = (
+        boxes.table.query("metric in ('f1@0.5', 'f1@0.7')")
+        .set_index("row")
+        .loc[shown]
+        .reset_index()
+        .assign(sd=float("nan"))
+    )
+    return (
+        f"Counting crowds, with the paper's figures in brackets. {crowds.conditions}\n\n"
+        f"{markdown(counts.rename(columns=str.upper))}\n\n"
+        f"Boxes from dots, as F1 at IoU 0.5 / 0.7 on the test splits; Superpixel is the SOD paper's method. "
+        f"Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
+    )
+
+
+def update_readme(readme: Path = REPOSITORY / "README.md") -> None:
+    block = re.compile(r"(?<=<!-- headlines -->\n).*(?=<!-- /headlines -->)", re.DOTALL)
+    write_text(readme, block.sub(lambda _: headlines(), readme.read_text(encoding="utf-8")))
+
+
+if __name__ == "__main__":
+    write_index()
+    update_readme()

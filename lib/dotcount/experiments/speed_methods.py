@@ -1,0 +1,161 @@
+"""Benchmarks of the methods, each beside its peer."""
+
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import cycle
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dotcount.counting.baselines import CPU, FasterRcnn
+from dotcount.counting.counter import Counter
+from dotcount.counting.crowd import CrowdModel
+from dotcount.counting.detector import DetectorRecipe
+from dotcount.counting.fitting import fit_samples
+from dotcount.counting.recipes import ADSCNET_GPU
+from dotcount.data.sample import Sample
+from dotcount.data.scenes import CROWD, Scene, draw_scene
+from dotcount.devices import mixed_precision
+from dotcount.experiments.crowd_tables import vary
+from dotcount.experiments.object_runs import ObjectRun
+from dotcount.experiments.references import deform_reference, literal_self_correction
+from dotcount.experiments.statistics import metric_of
+from dotcount.experiments.timing import process, race, seconds
+from dotcount.methods.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
+from dotcount.methods.saliency import superpixels
+from dotcount.methods.self_correction import SelfCorrectionLoss
+
+Figures = dict[str, float]
+SIZE = 27
+SCENE = Scene(side=256, objects=(10, 20), size=SIZE)
+
+
+@cache
+def scenes() -> list[Sample]:
+    return [draw_scene(SCENE, seed) for seed in range(4)]
+
+
+@cache
+def quick_counter(method: str = "detector") -> Counter:
+    return fit_samples(scenes(), method, SIZE, None, 0, CPU, DetectorRecipe().lasting(150))
+
+
+def mosaic(megapixels: float) -> np.ndarray:
+    side = round(1000 * megapixels**0.5)
+    return np.tile(scenes()[0].image, (side // 256 + 1, side // 256 + 1, 1))[:side, :side].copy()
+
+
+def convolution(batch: int, channels: int, height: int, width: int, mixed: bool, device: str = "cpu") -> Figures:
+    """Forward and backward. The peer runs in fp32, its fastest on a CPU; on a GPU, in the faster of that and fp16."""
+    shapes = (batch, channels, height, width), (channels, channels, 3, 3), (batch, 1, height, width)
+    x, weight, dilation = (torch.rand(shape, device=device).to(memory_format=torch.channels_last) for shape in shapes)
+
+    def both_ways(
+        layer: Callable[..., Tensor], mixed: bool, dtype: torch.dtype = torch.float32
+    ) -> Callable[[], object]:
+        inputs = [tensor.to(dtype).requires_grad_() for tensor in (x.clone(), weight.clone(), 4 * dilation)]
+
+        def work() -> object:
+            with mixed_precision(x.device) if mixed else torch.enable_grad():
+                y = layer(*inputs)
+            return torch.autograd.grad(y, inputs, torch.ones_like(y), allow_unused=True)
+
+        return work
+
+    own = seconds(both_ways(adaptive_dilated_conv2d, mixed))
+    precisions = [torch.float32, torch.float16][: 1 + x.is_cuda]
+    peer = min(seconds(both_ways(deform_reference, False, dtype)) for dtype in precisions)
+    static = seconds(both_ways(lambda x, w, _: F.conv2d(x, w, padding=2, dilation=2), mixed))
+    return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "times_static": own / static}
+
+
+def self_correction(dots: int, height: int, width: int) -> Figures:
+    density = (torch.rand(1, 1, height, width) * 2 * dots / height / width).requires_grad_()
+    points = torch.rand(dots, 2) * torch.tensor([width, height])
+    return race(
+        lambda: SelfCorrectionLoss()(density, [points]).backward(),
+        lambda: literal_self_correction(density[0, 0], points).backward(),
+    )
+
+
+def self_correction_memory() -> Figures:
+    start = "import torch, dotcount; loss = dotcount.SelfCorrectionLoss(); "
+    work = "loss(torch.rand(1, 1, 500, 750, requires_grad=True), [torch.rand(12000, 2) * 500]).backward()"
+    figures = process("-c", start + work)
+    return figures | {"added_gb": figures["peak_gb"] - process("-c", start)["peak_gb"]}
+
+
+def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> Figures:
+    """ADSCNet on 256 px crops, beside a plain fp32 loop with a DataLoader, `deform_conv2d` and the literal loss."""
+    place, samples = torch.device(device), [draw_scene(CROWD, seed).zoomed(2) for seed in range(8)]
+    model = CrowdModel(vary(ADSCNET_GPU, steps=steps, batch=batch), place, pretrained=False)
+    curve = model.fit(samples, 0)
+    own = (curve[-1]["seconds"] - curve[len(curve) // 2 - 1]["seconds"]) / (steps - curve[len(curve) // 2 - 1]["step"])
+
+    network = model.network.train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    for layer in network.modules():
+        if isinstance(layer, AdaptiveDilatedConv2d):
+            layer.forward = partial(lambda own, x: deform_reference(x, own.conv.weight, own.dilation(x)), layer)  # type: ignore[method-assign]
+    cuts = [sample.cut(64, 64, 320, 320) for sample in samples]
+    pairs = [(torch.tensor(cut.image).permute(2, 0, 1) / 255, torch.tensor(cut.points / 8).float()) for cut in cuts]
+    batches = cycle(torch.utils.data.DataLoader(pairs * batch, batch, collate_fn=list))  # type: ignore[arg-type]
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-5)
+
+    def plain_step() -> None:
+        images, points = zip(*next(batches))
+        density = network(torch.stack(images).to(place))
+        optimizer.zero_grad()
+        torch.stack([literal_self_correction(d[0], p.to(place)) for d, p in zip(density, points)]).mean().backward()
+        optimizer.step()
+
+    peer = seconds(plain_step)
+    return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "crops_per_s": batch / own}
+
+
+def detector_fit(dataset: str, peer_steps: int) -> Figures:
+    """Faster R-CNN's whole training, then the detector's with so few steps that it should take under a tenth of that."""
+    figures = {}
+    short = DetectorRecipe().lasting(peer_steps // 10)
+    quick_counter()  # warms up what a first fit would pay for
+    for side, output, run in (
+        ("peer_", "3000", ObjectRun(dataset, "faster_rcnn", steps=peer_steps)),
+        ("", "", ObjectRun(dataset, "detector", recipe=short)),
+    ):
+        record = run.measure(CPU)
+        columns = {name: np.array(column) for name, column in record["images"][output].items()}
+        figures[f"{side}ms"] = 1000 * record["figures"]["fit_seconds"]
+        figures[f"{side}f1@0.5"] = float(metric_of("f1@0.5", columns))
+    return figures | {"speedup": figures["peer_ms"] / figures["ms"]}
+
+
+def detector_default_fit(dataset: str) -> Figures:
+    return {"seconds": ObjectRun(dataset, "detector", like_a_user=True).measure(CPU)["figures"]["fit_seconds"]}
+
+
+@cache
+def _quick_faster_rcnn() -> FasterRcnn:
+    network = FasterRcnn(scenes(), SIZE, CPU)
+    network.fit(scenes(), 60, 0)
+    return network
+
+
+def detector_predict(megapixels: float, proposals: int) -> Figures:
+    image, counter, peer = mosaic(megapixels), quick_counter(), _quick_faster_rcnn()
+    figures = race(lambda: counter.predict(image), lambda: peer.detect(Sample("", image, np.zeros((0, 2))), proposals))
+    return figures | {"megapixels_per_s": 1000 * megapixels / figures["ms"]}
+
+
+def superpixel_predict(megapixels: float) -> Figures:
+    image = mosaic(megapixels)
+    start = time.perf_counter()
+    counter = fit_samples(scenes(), "superpixel", SIZE, None, 0, CPU)
+    fitting, unit = time.perf_counter() - start, image.astype(np.float32) / 255
+    figures = race(lambda: counter.predict(image), lambda: superpixels(unit, SIZE))
+    return figures | {
+        "times_slic": 1 / figures["speedup"],
+        "s_per_megapixel": figures["ms"] / 1000 / megapixels,
+        "fit_seconds": fitting,
+    }
