@@ -75,7 +75,7 @@ def _places(scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, np.n
         nearness = scene.perspective * (2 * place[1] / scene.side - 1)
         size = scene.size * np.exp(nearness + random.normal(0, 0.15))
         free = (np.linalg.norm(middles - place, axis=1) > scene.gap * (sizes + size) / 2).all()
-        if free and 0 < place.min() and place.max() < scene.side and random.random() < np.exp(-nearness) / 2:
+        if free and place.min() > 0 and place.max() < scene.side and random.random() < np.exp(-nearness) / 2:
             middles, sizes = np.vstack([middles, place]), np.append(sizes, size)
         if len(sizes) == wanted:
             break
@@ -83,11 +83,12 @@ def _places(scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, np.n
     return middles[order], sizes[order]
 
 
-def save_scenes(folder: Path, seeds: range, scene: Scene = OBJECTS) -> None:
-    """Write images/ and dots.csv, as a user would have them."""
+def save_scenes(folder: Path, seeds: range, scene: Scene = OBJECTS, labelled: int | None = None) -> None:
+    """Write images/ and dots.csv, as a user would have them: with dots for only the first `labelled`."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     rows = []
-    for sample in (draw_scene(scene, seed) for seed in seeds):
+    for n, sample in enumerate(draw_scene(scene, seed) for seed in seeds):
         Image.fromarray(sample.image).save(folder / "images" / sample.name)
-        rows += [(sample.name, x, y) for x, y in sample.points.round(2).tolist() or [(None, None)]]
+        if labelled is None or n < labelled:
+            rows += [(sample.name, x, y) for x, y in sample.points.round(2).tolist() or [(None, None)]]
     pd.DataFrame(rows, columns=["image", "x", "y"]).to_csv(folder / "dots.csv", index=False)

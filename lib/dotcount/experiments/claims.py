@@ -57,12 +57,6 @@ def _qualified(verdict: str, study: Study, seeds: int) -> str:
     return verdict + " (indicative)" * (seeds < 3 or study.scale != "full")
 
 
-def _figure_3(study: Study) -> Judgement:
-    loss = figure3.losses()["SC loss"]
-    local, real = loss[["jitter", "kernel change"]].max(), loss[["reshuffle", "missing"]].min()
-    return f"at most {local:.3f} against at least {real:.3f}", "reproduced" if real > 5 * local else "contradicted"
-
-
 def _dilation_follows_scale(study: Study) -> Judgement:
     if not (record := study.first_record("ADSCNet")):
         return NOT_MEASURED
@@ -91,11 +85,15 @@ _BENCHMARKS = {  # the name, and the best MAE before the paper in its Table 4
 }
 _F1 = "f1@0.5"
 CLAIMS = [
-    Claim("adscnet", "SC forgives jitter and kernel changes, but not missing or misplaced objects (Fig. 3)", _figure_3),
+    Claim(
+        "adscnet",
+        "SC forgives jitter and kernel changes, but not missing or misplaced objects (Fig. 3)",
+        lambda study: figure3.verdict(),
+    ),
     Claim("adscnet", "ADNet beats the baseline (by 5.2)", lower_error("ADNet", "Baseline")),
     Claim("adscnet", "ADSCNet beats ADNet (by 5.9)", lower_error("ADSCNet", "ADNet")),
     Claim("adscnet", "ADSCNet beats the baseline (by 11.1)", lower_error("ADSCNet", "Baseline")),
-    Claim("adscnet", "Dilations are larger where heads are (Fig. 5)", _dilation_follows_scale),
+    Claim("adscnet", "Dilations grow with the size of heads (Fig. 5)", _dilation_follows_scale),
     Claim("adscnet", "SC responds evenly, and at the upper left of each head (Fig. 5)", lambda study: NOT_MEASURED),
     Claim("batch_size", "CSRNet gets worse from batch 1 to 32", lower_error("CSRNet, batch 1", "CSRNet, batch 32")),
     Claim("batch_size", "CSRNet* gets better from batch 1 to 32", lower_error("CSRNet*, batch 32", "CSRNet*, batch 1")),

@@ -34,3 +34,10 @@ def losses() -> pd.DataFrame:
         for case, estimate in estimates().items()
     }
     return pd.DataFrame(rows).T
+
+
+def verdict() -> tuple[str, str]:
+    """The evidence and the verdict: a real mistake should cost at least five times a harmless one."""
+    loss = losses()["SC loss"]
+    local, real = loss[["jitter", "kernel change"]].max(), loss[["reshuffle", "missing"]].min()
+    return f"at most {local:.3f} against at least {real:.3f}", "reproduced" if real > 5 * local else "contradicted"

@@ -27,7 +27,7 @@ def rim_scores(sample: Sample, size: float, every: int = 1) -> Tensor:
     halfway = (neighbours.square().sum(2, keepdim=True).clamp(min=0.04) / (2 * toward)).amin(1)[..., None]
     edges = torch.cat([_edge_scores(part) for part in rays(sample, dots[::every], RADII * size).split(256, 1)])
     edges = torch.where((RADII - halfway).abs() < 1 / 32, edges.clamp(min=0.1), edges)  # touching objects show none
-    return edges - 2 * (RADII > 1.5 * halfway)
+    return edges - 2 * (1.5 * halfway < RADII)
 
 
 def rays(sample: Sample, centres: Tensor, radii_px: Tensor) -> Tensor:

@@ -11,7 +11,9 @@ PIXELS, CHANNELS = 16, 128
 
 
 @triton.jit
-def _sample(position: Any, whole: Any, part: Any, length: Any, SIDE: tl.constexpr, FAR: tl.constexpr) -> Any:
+def _sample(
+    position: tl.tensor, whole: tl.tensor, part: tl.tensor, length: tl.tensor, SIDE: tl.constexpr, FAR: tl.constexpr
+) -> tuple:
     """One of the two samples round position + SIDE * dilation: index, weight, slope in the dilation, validity."""
     index = position + SIDE * (whole + FAR)
     if SIDE == 0:
@@ -25,15 +27,15 @@ def _sample(position: Any, whole: Any, part: Any, length: Any, SIDE: tl.constexp
 
 @triton.jit
 def _taps_kernel(
-    x: Any,
-    dilation: Any,
-    taps: Any,  # written going forward; holds their gradient going backward
-    grad_x: Any,
-    grad_dilation: Any,
-    pixels: Any,
-    height: Any,
-    width: Any,
-    channels: Any,
+    x: tl.tensor,
+    dilation: tl.tensor,
+    taps: tl.tensor,  # written going forward; holds their gradient going backward
+    grad_x: tl.tensor,
+    grad_dilation: tl.tensor,
+    pixels: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    channels: tl.tensor,
     BACKWARD: tl.constexpr,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,

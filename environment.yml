@@ -1,0 +1,10 @@
+# conda env create -f environment.yml, from this folder. The dependencies are in pyproject.toml.
+name: dotcount
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - -e .[dev]

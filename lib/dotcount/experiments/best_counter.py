@@ -1,0 +1,2 @@
+def best_counter(scale: str) -> list:
+    return []

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import dotcount
+import numpy as np
+import pytest
+import torch
+from dotcount.counting.detector import DetectorRecipe
+from dotcount.counting.fitting import fit_samples
+from dotcount.data.scenes import OBJECTS, draw_scene
+from hypothesis import settings
+from PIL import Image
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return [draw_scene(OBJECTS, seed) for seed in range(12)]
+
+
+@pytest.fixture(scope="session")
+def counter(scenes):
+    recipe = DetectorRecipe().lasting(150)
+    return fit_samples(scenes, "auto", None, None, 0, torch.device("cpu"), recipe, hurry=False)
+
+
+@pytest.fixture(scope="session")
+def model_file(counter, tmp_path_factory):
+    counter.save(path := tmp_path_factory.mktemp("model") / "model.safetensors")
+    return path
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write text, bytes, or (given nothing) a plain 96 x 64 image, under the test's folder."""
+
+    def write(name, content=None):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is None or isinstance(content, np.ndarray):
+            Image.fromarray(np.full((64, 96, 3), 200, np.uint8) if content is None else content).save(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def python():
+    def run(*arguments, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
+
+    return run
+
+
+@pytest.fixture
+def refused():
+    return lambda pattern: pytest.raises(dotcount.InputError, match=pattern)

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from dotcount.counting.baselines import HogSvm
+from dotcount.counting.superpixel import SuperpixelModel, boxes_from_density
+from dotcount.data.metrics import centres, f1, hits, iou, match_boxes, match_points
+from dotcount.data.sample import mean_size
+from dotcount.data.scenes import Scene, draw_scene
+from dotcount.methods import edme, saliency
+from dotcount.methods.density import density_target
+from dotcount.methods.localisation import local_maxima, prelocalise, sliding_windows, window_counts
+from dotcount.methods.outlines import estimate_size, fit_outlines, outline_boxes
+
+CLEAR = Scene(objects=(15, 25), gap=1.4, clutter=0, click_error=0)
+DOTS = np.array([[8.5, 9.5], [25.2, 20.7]])
+DENSITY = density_target([torch.tensor(DOTS)], (32, 36), 1.2**2)[0, 0].numpy()
+
+
+def test_a_window_on_an_object_counts_one():
+    assert window_counts(DENSITY, 6)[9, 8] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("locate", [local_maxima, prelocalise, sliding_windows])
+def test_localisers_find_each_object_once(locate):
+    points, scores = locate(DENSITY, 6)
+    assert hits(match_points(points[scores > 0.7], DOTS, 1.5)) == (scores > 0.7).sum() == 2
+
+
+def test_both_forms_of_edme_estimate_the_density():
+    model, (*training, new) = SuperpixelModel(16), [draw_scene(CLEAR, seed) for seed in range(4)]
+    *images, image = (model.shrunk(s.image, s.levels) for s in (*training, new))
+    examples = edme.training_patches(images, [torch.tensor(s.points / model.cell) for s in training], 0)
+    true = density_target([torch.tensor(new.points / model.cell)], image.shape[1:], edme.SIGMA**2)
+    for estimate in (
+        edme.anchored_density(image, *edme.fit_anchors(*examples, 0)),
+        edme.exact_density(image, *examples),
+    ):
+        assert np.corrcoef(estimate.flatten(), true.flatten())[0, 1] > 0.85
+
+
+def test_superpixel_colours_seeds_and_boxes():
+    labels = np.array([[0, 0, 1], [2, 2, 1]])
+    colours = saliency.mean_colours(np.repeat(labels[..., None] / 2, 3, 2), labels)
+    assert colours[[0, 2], 0].tolist() == [0, 1] and not colours[:, 1:].any()  # grey has no colour to stretch
+    assert saliency.seed_superpixels(labels, np.array([[2.5, 0.5], [3, 2]])).tolist() == [1]
+    assert saliency.superpixel_boxes(labels).tolist() == [[0, 0, 2, 1], [2, 0, 3, 2], [0, 1, 2, 2]]
+
+
+def test_saliency_selects_what_resembles_the_seeds():
+    colours = np.array([[0.1, 0, 0], [0.12, 0, 0], [0.2, 0, 0], [0.11, 0, 0], [0.9, 0, 0], [0.5, 1, 0]])
+    maps = saliency.gcd_maps(colours, [np.arange(3)])
+    assert maps[0, 4] == pytest.approx(np.mean(1 / (np.exp(-np.array([0.8, 0.78, 0.7]) / 0.08) + 10)))
+    assert {3} <= set(saliency.select_salient(maps, [np.arange(3)])) <= {0, 1, 2, 3}
+    assert sorted(map(len, saliency.cluster_seeds(colours, np.array([0, 3, 4, 5])))) == [1, 1, 2]
+
+
+def test_halves_of_one_object_merge_and_two_objects_do_not():
+    boxes = np.array([[6, 7, 8.5, 12], [8.5, 7, 11, 12], [22, 18, 28, 24]])
+    assert saliency.merge_by_density(boxes, DENSITY, 1, 30).tolist() == [[6, 7, 11, 12], [22, 18, 28, 24]]
+
+
+def test_any_density_map_can_feed_the_pipeline():
+    scene = draw_scene(CLEAR, 0)
+    density = density_target([torch.tensor(scene.points / 4)], (48, 48))[0, 0].numpy()
+    boxes = boxes_from_density(scene.levels.unit(scene.image), density, 4, 16, 0.7).boxes
+    assert f1(hits(match_boxes(boxes, scene.boxes, 0.5)), len(boxes), len(scene.boxes)) > 50
+    assert not len(boxes_from_density(scene.levels.unit(scene.image), 0 * density, 4, 16, 0.7).boxes)
+
+
+def test_hog_svm_finds_clear_objects():
+    new = draw_scene(CLEAR, 9)
+    boxes, scores = HogSvm([draw_scene(CLEAR, seed) for seed in range(3)], 16, 0).detect(new)
+    found = centres(boxes[scores > 0.5])
+    assert f1(hits(match_points(found, new.points, 8)), len(found), len(new.points)) > 75
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        Scene(size=8, contrast=70, click_error=0.07),
+        Scene(side=400, objects=(10, 14), size=60, click_error=0.07),
+        Scene(gap=0.7, grey=True, click_error=0.07),
+        Scene(contrast=-8, click_error=0.07),
+    ],
+)
+def test_outlines_fit_unseen_kinds_of_object_with_no_size_given(scene):
+    samples = [draw_scene(scene, seed) for seed in range(2)]
+    true, size = np.concatenate([s.boxes for s in samples]), estimate_size([s.dots_only() for s in samples])
+    assert size == pytest.approx(mean_size(true), rel=0.2)
+    assert (iou(outline_boxes(np.concatenate(fit_outlines(samples, size))), true) > 0.5).mean() > 0.85
+
+
+def test_outlines_with_nothing_to_see_fall_back_to_the_typical_size():
+    sample = draw_scene(Scene(contrast=0, clutter=0, gap=2), 0)
+    assert mean_size(outline_boxes(fit_outlines([sample], 16)[0])) == pytest.approx(16, rel=0.25)
