@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from dotcount.counting.baselines import HogSvm
+from dotcount.counting.baselines import FasterRcnn, HogSvm
 from dotcount.counting.superpixel import SuperpixelModel, boxes_from_density
 from dotcount.data.metrics import centres, f1, hits, iou, match_boxes, match_points
 from dotcount.data.sample import mean_size
@@ -93,3 +93,11 @@ def test_outlines_fit_unseen_kinds_of_object_with_no_size_given(scene):
 def test_outlines_with_nothing_to_see_fall_back_to_the_typical_size():
     sample = draw_scene(Scene(contrast=0, clutter=0, gap=2), 0)
     assert mean_size(outline_boxes(fit_outlines([sample], 16)[0])) == pytest.approx(16, rel=0.25)
+
+
+def test_faster_rcnn_finds_clear_objects_at_their_size():
+    training, new = [draw_scene(CLEAR, seed) for seed in range(3)], draw_scene(CLEAR, 9)
+    network = FasterRcnn(training, 16, torch.device("cpu"))
+    network.fit(training, 60, 0)
+    boxes, scores = network.detect(new, 300)
+    assert hits(match_boxes(boxes[scores > 0.5], new.boxes, 0.5)) > 0.6 * len(new.boxes)

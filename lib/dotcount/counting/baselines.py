@@ -85,7 +85,7 @@ class FasterRcnn:
             _Features(),
             image_mean=[0, 0, 0],
             image_std=[1, 1, 1],
-            _skip_resize=True,
+            min_size=self.CROP,
             rpn_anchor_generator=rpn.AnchorGenerator(((self.WORKING_SIZE,),), ((1.0,),)),
             rpn_fg_iou_thresh=0.5,
             rpn_post_nms_top_n_train=64,
@@ -117,7 +117,10 @@ class FasterRcnn:
     def detect(self, sample: Sample, proposals: int) -> Boxes:
         self.network.rpn._pre_nms_top_n["testing"] = 4 * proposals
         self.network.rpn._post_nms_top_n["testing"] = proposals
-        (found,) = self.network([self.rescaling(sample.image, sample.levels, self.device)[0]])
+        image = self.rescaling(sample.image, sample.levels, self.device)[0]
+        # It has the right size already, so torchvision is told to keep that.
+        self.network.transform.min_size, self.network.transform.max_size = (min(image.shape[1:]),), max(image.shape[1:])
+        (found,) = self.network([image])
         boxes = np.clip(found["boxes"].cpu().numpy() / self.rescaling.zoom, 0, np.tile(sample.size, 2))
         inside = (centres(boxes) < sample.size).all(1)
         return boxes[inside], found["scores"].cpu().numpy()[inside]

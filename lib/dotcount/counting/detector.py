@@ -26,6 +26,7 @@ from dotcount.devices import fast_dtype, forward
 from dotcount.methods.augment import Augmentation, Crops
 from dotcount.methods.backbones import fold_batch_norm
 from dotcount.methods.centre_net import CentreNet, centre_loss, decode
+from dotcount.methods.clutter import Clutter
 from dotcount.methods.outlines import fit_outlines, outline_boxes
 
 LOWEST_THRESHOLD = 0.1
@@ -36,11 +37,12 @@ ENOUGH_DOTS = 400  # with fewer held out, training images help to set the thresh
 class DetectorRecipe:
     backbone: str = "resnet18.tv_in1k"
     width: int = 48
-    working_sizes: tuple[float, ...] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
+    working_sizes: tuple[float, float] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
+    clutter: tuple[int, int] = (1, 3)  # crops of each batch whose ground is covered, and strewn, with clutter
     schedule: Schedule = Schedule(
-        steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.5, weight_decay=0.5, settling=0.03
+        steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
     )
     augmentation: Augmentation = Augmentation(
         zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
@@ -96,9 +98,11 @@ class Detector(Model):
             weights=np.array([float(sample.size.prod()) for sample in samples]),
             margin=model.working_size / 2,
         )
+        clutter = Clutter(recipe.crop_px, model.working_size, seed, device)
 
         def step(progress: float) -> dict[str, Tensor]:
             inputs, shapes = crops.draw(recipe.schedule.batch)
+            clutter.add_to(inputs, shapes, *recipe.clutter)
             return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
 
         train(model.network, step, recipe.schedule, deadline - time.perf_counter())

@@ -23,6 +23,7 @@ SECTIONS = {  # table: its notebook, and what it reproduces
     "best_counter": ("12_best_counter", "Ours: a better crowd counter"),
     "speed": ("13_speed", "Ours: speed"),
 }
+CELL = ["measured", "sd", "published", "note"]
 INTRODUCTION = """# Results
 
 Every claim of both papers, with the verdict that the run records give. `run_all.sh` writes this page.
@@ -44,7 +45,7 @@ def markdown(table: pd.DataFrame) -> str:
 
 def wide(table: pd.DataFrame, columns: str = "metric") -> pd.DataFrame:
     """One line per row, with "mean ± deviation (published)" in each cell."""
-    cells = table.assign(cell=[_cell(*line) for line in table[["measured", "sd", "published", "note"]].to_numpy()])
+    cells = table.assign(cell=[_cell(*line) for line in table[CELL].to_numpy()])
     spread = cells.pivot_table("cell", "row", columns, aggfunc=" / ".join, sort=False)  # type: ignore[arg-type]
     return (
         spread.reindex(index=table.row.unique(), columns=table[columns].unique())
@@ -70,14 +71,14 @@ def _cell(measured: float, sd: float, published: float, note: str) -> str:
     )
 
 
-def best_scale(name: str, results: Path) -> Study:
+def best_scale(name: str) -> Study:
     """The `full` table once its first data set has every row; until then, the `cpu` one."""
-    full = Study(name, "full", results)
+    full = Study(name, "full")
     complete = all(full.records(row) for row in full.rows if row.dataset == full.rows[0].dataset)
-    return full if complete else Study(name, "cpu", results)
+    return full if complete else Study(name, "cpu")
 
 
-def write_index(results: Path = REPOSITORY / "results") -> None:
+def write_index() -> None:
     def links(scale: str, notebook: str) -> str:
         return f"[{notebook}]({scale}/notebooks/{notebook}.ipynb) ([HTML]({scale}/notebooks/{notebook}.html))"
 
@@ -85,17 +86,16 @@ def write_index(results: Path = REPOSITORY / "results") -> None:
         INTRODUCTION.format(extras=" and ".join(links("full", n) for n in ("01_quickstart", "02_self_correction")))
     ]
     for name, (notebook, title) in SECTIONS.items():
-        study = best_scale(name, results)
-        parts.append(
-            f"## {title}\n\n{links(study.scale, notebook)}, [table]({study.scale}/tables/{name}.csv). {study.conditions}\n"
-        )
+        study = best_scale(name)
+        table = f"[table]({study.scale}/tables/{name}.csv)"
+        parts.append(f"## {title}\n\n{links(study.scale, notebook)}, {table}. {study.conditions}\n")
         if len(judged := verdicts(study)):
             parts.append(markdown(judged) + "\n")
-    write_text(results / "README.md", "\n".join(parts))
+    write_text(REPOSITORY / "results/README.md", "\n".join(parts))
 
 
-def headlines(results: Path = REPOSITORY / "results") -> str:
-    crowds, best, boxes = (best_scale(name, results) for name in ("adscnet", "best_counter", "boxes_from_dots"))
+def headlines() -> str:
+    crowds, best, boxes = (best_scale(name) for name in ("adscnet", "best_counter", "boxes_from_dots"))
     ours = best.table.query("row == 'Best' and dataset == 'shanghaitech_a' and metric in ('mae', 'rmse')")
     counts = wide(pd.concat([crowds.table, ours.assign(row=f"Ours (`{best.scale}`)")]))
     shown = ["Superpixel", "Faster R-CNN, 3000", "True dots, fixed box", "Detector"]
@@ -114,11 +114,24 @@ def headlines(results: Path = REPOSITORY / "results") -> str:
     )
 
 
-def update_readme(readme: Path = REPOSITORY / "README.md") -> None:
-    block = re.compile(r"(?<=<!-- headlines -->\n).*(?=<!-- /headlines -->)", re.DOTALL)
-    write_text(readme, block.sub(lambda _: headlines(), readme.read_text(encoding="utf-8")))
+def speeds() -> str:
+    study = Study("speed", "full")
+    lines = [
+        (name, ", ".join(f"{metric} {_cell(*rest)}" for metric, *rest in part[["metric", *CELL]].to_numpy()))
+        if part.seeds.any()
+        else (name, "not measured")
+        for name, part in study.table.groupby("row", sort=False)
+    ]
+    return f"{markdown(pd.DataFrame(lines, columns=['path', 'measured']))}\n\n{study.conditions}\n"
+
+
+def fill_in(page: Path, name: str, text: str) -> None:
+    """Replace what stands between <!-- name --> and <!-- /name -->."""
+    block = re.compile(rf"(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)", re.DOTALL)
+    write_text(page, block.sub(lambda _: text, page.read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":
     write_index()
-    update_readme()
+    fill_in(REPOSITORY / "README.md", "headlines", headlines())
+    fill_in(REPOSITORY / "docs/speed.md", "speed", speeds())
