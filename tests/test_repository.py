@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
-
 from dotcount import cli
 from dotcount.counting import fitting
 from dotcount.data.scenes import Scene, save_scenes
 from dotcount.experiments import report
 from dotcount.experiments.study import TABLES, Study
+from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -44,6 +44,7 @@ class CrowdRecipe:
     block_l1: float = 0.0  # weights of the losses in `count_losses`
     block_poisson: float = 0.0
     crowded_first: float = 0.0  # an image is drawn in proportion to its count to this power
+    least_side: int = 0  # an image whose longer side is below this is enlarged toward it, twofold at most
     faint_floor: float = 0.0  # density is dropped where 7 x 7 cells hold fewer objects than this
     mirror_average: bool = False  # predict on the decoder's input and on its mirror image
 
@@ -59,19 +60,30 @@ class CrowdModel(Model):
         self.network = DensityNetwork(recipe.network, pretrained).eval()
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def zoom(self, levels: Levels) -> float:
+        return min(max(self.recipe.least_side / levels.longest_side, 1), 2)
+
     def normalised(self, pixels: np.ndarray, levels: Levels) -> Tensor:
         """[1,3,H,W] as the backbone expects it, padded to whole cells. Resizing to them would cost accuracy."""
         image = torch.from_numpy(levels.unit(pixels)).to(self.device)
         image = (image - image.new_tensor(IMAGENET_MEAN)) / image.new_tensor(IMAGENET_STD)
-        image = F.pad(image, (0, 0, 0, -image.shape[1] % self.align, 0, -image.shape[0] % self.align))
-        return image[None].permute(0, 3, 1, 2)
+        image = image[None].permute(0, 3, 1, 2)
+        if self.zoom(levels) > 1:
+            image = F.interpolate(image, scale_factor=self.zoom(levels), mode="bicubic")
+        image = F.pad(image, (0, -image.shape[3] % self.align, 0, -image.shape[2] % self.align))
+        return image.contiguous(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray, levels: Levels) -> Tensor:
-        """The backbone's output, [h,w,C]."""
+        """What the decoder is given, [h,w,C]."""
+        features = self._backbone_output(pixels, levels)
+        return features.sqrt() if self.recipe.network.root and self.recipe.network.frozen else features
+
+    def _backbone_output(self, pixels: np.ndarray, levels: Levels) -> Tensor:
         path = None
         if self.cache and self.recipe.network.frozen:
-            name = f"{pixels.shape[0]}x{pixels.shape[1]}-{hashlib.sha1(pixels.tobytes()).hexdigest()}.safetensors"
+            height, width = (int(side * self.zoom(levels)) for side in pixels.shape[:2])
+            name = f"{height}x{width}-{hashlib.sha1(pixels.tobytes()).hexdigest()}.safetensors"
             path = self.cache / self.recipe.network.backbone / name
             if path.exists():
                 return load_file(path)["features"].to(self.device)
@@ -94,8 +106,15 @@ class CrowdModel(Model):
             density = (density + forward(self.network.decoder, features.flip(3)).flip(3)) / 2
         if self.recipe.faint_floor:
             density = density * (F.avg_pool2d(density, 7, 1, 3, divisor_override=1) >= self.recipe.faint_floor)
-        points, masses = density_peaks(density[0, 0].cpu())
-        return Found(points.numpy() * self.cell, masses.numpy(), None, density[0, 0].cpu().numpy(), None)
+        density, zoom = density[0].cpu(), self.zoom(levels)
+        points, masses = density_peaks(density[0])
+        if zoom > 1:  # back onto the image's own cells, with the same sum
+            shrunk = F.adaptive_avg_pool2d(
+                density, (-(-pixels.shape[0] // self.align), -(-pixels.shape[1] // self.align))
+            )
+            density = shrunk * density.sum() / shrunk.sum().clamp(min=1e-9)
+        points = np.minimum(points.numpy() * self.cell / zoom, pixels.shape[1::-1])
+        return Found(points, masses.numpy(), None, density[0].numpy(), None)
 
     def fit(self, samples: Sequence[Sample], seed: int, seconds: float = math.inf) -> Curve:
         deadline = time.perf_counter() + seconds
@@ -133,7 +152,7 @@ class CrowdModel(Model):
             if time.perf_counter() > deadline:
                 break
         unit = self.recipe.network.stride if frozen else 1
-        dots = [sample.points[:, None] / unit for sample in samples[: len(images)]]
+        dots = [s.points[:, None] * self.zoom(s.levels) / unit for s in samples[: len(images)]]
         counts = np.array([len(points) for points in dots])
         weights = (np.where(counts, counts, counts.mean()) + 1.0) ** self.recipe.crowded_first  # empty ones matter too
         return Crops(images, dots, self.recipe.crop_px // unit, self.recipe.augmentation, seed, weights)

@@ -67,7 +67,8 @@ def _on_dask(
     with client:
         client.wait_for_workers(1)
         shared = client.submit(_Parcel, work, pure=False)  # sent once, and rebuilt if its worker dies
-        waiting, running, arrivals = iter(items), {}, as_completed(loop=client.loop)
+        running: dict[Any, Item] = {}
+        waiting, arrivals = iter(items), as_completed(loop=client.loop)
         while True:
             room = max(1, len(client.nthreads())) - len(running) if go_on() else 0
             for item in islice(waiting, max(room, 0)):

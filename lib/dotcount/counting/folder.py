@@ -55,7 +55,7 @@ def count_folder(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> FolderResult:
-    """Count what `out` does not hold yet. Results of another model, region or folder are replaced only on `overwrite`."""
+    """Count what `out` does not hold yet. Only `overwrite` replaces the results of another model, region or folder."""
     paths = find_images(images)
     region = None if region is None else Region(region)
     job = {

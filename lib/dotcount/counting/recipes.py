@@ -1,6 +1,7 @@
 """The crowd recipes: the paper's at two sizes, and ours. Notebook 12 shows how ours follow from the paper's."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from dotcount.counting.crowd import CrowdRecipe
 from dotcount.counting.training import Schedule
@@ -18,5 +19,20 @@ ADSCNET_CPU = CrowdRecipe(
     crowded_first=1.0,
 )
 
-BEST_CPU = replace(ADSCNET_CPU, balance=1.0)
-BEST_GPU = replace(ADSCNET_GPU, balance=1.0)
+
+def vary(recipe: CrowdRecipe, **settings: Any) -> CrowdRecipe:
+    """The recipe with some settings changed, in whichever of its parts they live."""
+    for part in ("network", "schedule", "augmentation"):
+        own = {
+            field.name: settings.pop(field.name) for field in fields(getattr(recipe, part)) if field.name in settings
+        }
+        settings[part] = replace(getattr(recipe, part), **own)
+    return replace(recipe, **settings)
+
+
+def improved(adscnet: CrowdRecipe) -> CrowdRecipe:
+    """Fixed dilations save the time for three times the steps; crowded crops weigh more; faint ground counts 0."""
+    return vary(adscnet, convolution="dilation-2", balance=0.5, faint_floor=0.1, steps=3 * adscnet.schedule.steps)
+
+
+BEST_CPU, BEST_GPU = improved(ADSCNET_CPU), improved(ADSCNET_GPU)

@@ -129,7 +129,8 @@ def image_geometry(path: Path) -> tuple[int, int, int]:
 def _open_tiff(path: Path, channel: int | None) -> Raster | None:
     """Scientific and tiled TIFFs. Returns None for the photographic kinds (palette, CMYK, turned) that Pillow shows."""
     with tifffile.TiffFile(path) as tiff:
-        series, page = tiff.series[0], tiff.pages.first
+        series = tiff.series[0]
+        page: Any = tiff.pages.first
         if len(tiff.series) > 1 and tiff.series[1].shape == series.shape:  # a stack that was saved page by page
             if channel is None or not 0 <= channel < len(tiff.series):
                 raise InputError(f"{path}: a stack of {len(tiff.series)} x {series.shape}; pick one with --channel")

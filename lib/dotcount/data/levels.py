@@ -1,4 +1,4 @@
-"""An image's brightness and contrast, measured once so that all its tiles are treated alike."""
+"""An image's brightness, contrast and size, measured once so that all its tiles are treated alike."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ class Levels:
     spread: float  # how far the most unusual pixels lie from it
     black: float
     white: float
+    longest_side: int
 
     @classmethod
     def of(cls, image: Raster) -> "Levels":
@@ -26,9 +27,9 @@ class Levels:
         median = np.median(pixels, axis=1)
         spread = float(np.quantile(np.abs(pixels - median[:, None]).max(0), 0.995))
         if image.dtype == np.uint8:
-            return cls(median, spread, 0.0, 255.0)
+            return cls(median, spread, 0.0, 255.0, max(image.shape[:2]))
         black = min(float(pixels.min()), 0.0)
-        return cls(median, spread, black, max(float(pixels.max()), black + 1e-6))
+        return cls(median, spread, black, max(float(pixels.max()), black + 1e-6), max(image.shape[:2]))
 
     def unit(self, pixels: np.ndarray) -> np.ndarray:
         """Pixels on a scale from 0 to 1."""

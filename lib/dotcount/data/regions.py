@@ -15,7 +15,7 @@ from dotcount.errors import InputError
 
 
 class Region:
-    """From a mask (an array or image file, non-zero inside), a polygon [N,2], a CSV of its corners, or LabelMe shapes."""
+    """From a mask (array or image file; non-zero inside), a polygon [N,2], a CSV of its corners, or LabelMe."""
 
     def __init__(self, source: Any) -> None:
         self.mask: np.ndarray | None = None
@@ -26,9 +26,9 @@ class Region:
             if array.ndim == 2 and array.shape[1] == 2:
                 self.polygons = [array.astype(float)]
             else:
-                self.mask = as_image(array, name=self.name).any(2)
+                self.mask = np.asarray(as_image(array, name=self.name).any(2))
         elif (path := Path(source)).suffix.lower() in IMAGE_SUFFIXES:
-            self.mask = read_image(path).any(2)
+            self.mask = np.asarray(read_image(path).any(2))
         elif path.suffix.lower() == ".json":
             self.polygons = _labelme_polygons(path)
         else:

@@ -54,7 +54,7 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
             pen.polygon(list(zip(vertices.real, vertices.imag)), ink(strength * shade))
         boxes.append((x + rim.real.min(), y + rim.imag.min(), x + rim.real.max(), y + rim.imag.max()))
 
-    pixels = np.asarray(canvas.reduce(FINE).filter(ImageFilter.GaussianBlur(0.5)), np.float32)
+    pixels = np.asarray(canvas.reduce(FINE).filter(ImageFilter.GaussianBlur(0.5)), float)
     pixels = pixels + random.normal(0, 4, (scene.side, scene.side, 1))
     if scene.grey:
         pixels = pixels.mean(2, keepdims=True).repeat(3, 2)

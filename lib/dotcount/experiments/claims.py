@@ -62,7 +62,8 @@ def _dilation_follows_scale(study: Study) -> Judgement:
         return NOT_MEASURED
     rho = np.array([layer["spearman"] for layer in record["dilations"]])
     verdict = "reproduced" if rho.min() > 0 else "contradicted" if rho.max() < 0 else "not distinguishable"
-    evidence = f"rank correlation with head spacing from {rho.min():+.2f} to {rho.max():+.2f}, above 0 in {(rho > 0).sum()} of {len(rho)} layers"
+    evidence = f"rank correlation with head spacing from {rho.min():+.2f} to {rho.max():+.2f}"
+    evidence += f", above 0 in {(rho > 0).sum()} of {len(rho)} layers"
     return evidence, _qualified(verdict, study, 1)
 
 

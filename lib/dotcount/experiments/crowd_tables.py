@@ -1,26 +1,15 @@
 """The runs behind the tables of the ADSCNet paper. A scale changes their settings and nothing else."""
 
 import math
-from dataclasses import fields, replace
 from typing import Any
 
 from dotcount.counting.crowd import CrowdRecipe
-from dotcount.counting.recipes import ADSCNET_CPU, ADSCNET_GPU
+from dotcount.counting.recipes import ADSCNET_CPU, ADSCNET_GPU, vary
 from dotcount.experiments.crowd_runs import CrowdRun
 from dotcount.experiments.table import Row
 
 BATCH_SIZES = (1, 4, 8, 16, 32)
 NOISY_SHARES = (0.0, 0.25, 0.5, 1.0)
-
-
-def vary(recipe: CrowdRecipe, **settings: Any) -> CrowdRecipe:
-    """The recipe with some settings changed, in whichever of its parts they live."""
-    for part in ("network", "schedule", "augmentation"):
-        own = {
-            field.name: settings.pop(field.name) for field in fields(getattr(recipe, part)) if field.name in settings
-        }
-        settings[part] = replace(getattr(recipe, part), **own)
-    return replace(recipe, **settings)
 
 
 def adscnet_recipe(scale: str) -> CrowdRecipe:

@@ -40,8 +40,9 @@ def object_row(
 
 def sod_f1(scale: str) -> list[Row]:
     rows = []
+    ways: dict[str, tuple[str, str]] = METHODS | ABLATIONS
     for dataset in boxed_sets(scale) + (() if scale == "demo" else PAPERS_OWN):
-        rows += [object_row(name, scale, dataset, *way, TABLE_1) for name, way in (METHODS | ABLATIONS).items()]
+        rows += [object_row(name, scale, dataset, *way, TABLE_1) for name, way in ways.items()]
         if dataset in MANY_IMAGES:
             rows += [
                 object_row(f"{n}, 5 images", scale, dataset, *METHODS[n], TABLE_1, images=5)

@@ -15,11 +15,10 @@ from dotcount.counting.counter import Counter
 from dotcount.counting.crowd import CrowdModel
 from dotcount.counting.detector import DetectorRecipe
 from dotcount.counting.fitting import fit_samples
-from dotcount.counting.recipes import ADSCNET_GPU
+from dotcount.counting.recipes import ADSCNET_GPU, vary
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
 from dotcount.devices import mixed_precision
-from dotcount.experiments.crowd_tables import vary
 from dotcount.experiments.object_runs import ObjectRun
 from dotcount.experiments.references import deform_reference, literal_self_correction
 from dotcount.experiments.statistics import metric_of
@@ -116,7 +115,7 @@ def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> F
 
 
 def detector_fit(dataset: str, peer_steps: int) -> Figures:
-    """Faster R-CNN's whole training, then the detector's with so few steps that it should take under a tenth of that."""
+    """Faster R-CNN's whole training, then the detector's with a tenth of the steps."""
     figures = {}
     short = DetectorRecipe().lasting(peer_steps // 10)
     quick_counter()  # warms up what a first fit would pay for

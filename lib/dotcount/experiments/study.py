@@ -78,7 +78,7 @@ class Study:
     @cached_property
     def table(self) -> pd.DataFrame:
         published = {tuple(line[:3]): line[3] for line in self.published.to_numpy()}
-        lines = []
+        lines: list[tuple] = []
         for row in self.rows:
             seeds = self.records(row)
             runs = [

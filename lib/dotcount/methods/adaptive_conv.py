@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dotcount.methods.taps_torch import TorchTaps
 
 HAS_TRITON = find_spec("triton") is not None
+CHUNK_BYTES = 24 << 20  # the allocator reuses blocks up to 32 MB; larger ones come back as fresh, slow pages
 
 
 def adaptive_dilated_conv2d(x: Tensor, weight: Tensor, dilation: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -25,13 +26,19 @@ def adaptive_dilated_conv2d(x: Tensor, weight: Tensor, dilation: Tensor, bias: T
         x = x.to(torch.get_autocast_dtype(x.device.type))
     pixels = x.permute(0, 2, 3, 1).contiguous()
     rates = dilation[:, 0].to(torch.promote_types(x.dtype, torch.float32)).contiguous()  # positions need fp32
+    kernel = weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
     if x.is_cuda and HAS_TRITON and x.dtype != torch.float64:
         from dotcount.methods.taps_triton import TritonTaps
 
-        taps = TritonTaps.apply(pixels, rates)
-    else:
-        taps = TorchTaps.apply(pixels, rates)
-    return F.conv2d(taps.permute(0, 3, 1, 2), weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1), bias)
+        return F.conv2d(TritonTaps.apply(pixels, rates).permute(0, 3, 1, 2), kernel, bias)
+    images = max(1, CHUNK_BYTES // (9 * pixels[0].nbytes)) if x.is_cpu else len(x)
+    # A dilation means nothing to a 1 x 1 kernel, but keeps torch's fp32 from a slow fallback on a single thread.
+    idle = 2 if x.is_cpu and x.dtype == torch.float32 else 1
+    parts = [
+        F.conv2d(TorchTaps.apply(*chunk).permute(0, 3, 1, 2), kernel, bias, dilation=idle)
+        for chunk in zip(pixels.split(images), rates.split(images))
+    ]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class AdaptiveDilatedConv2d(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -44,7 +45,7 @@ def calibrate_batch_norm(backbone: nn.Module, images: Tensor) -> None:
         return
     for layer in backbone.children():
         if isinstance(layer, _NormedConv):
-            convolution, norm = layer
+            convolution, norm = layer[0], cast(nn.BatchNorm2d, layer[1])
             variance, mean = torch.var_mean(convolution(images), (0, 2, 3), correction=0)
             norm.weight.copy_((variance + norm.eps).sqrt())
             norm.bias.copy_(mean)

@@ -28,7 +28,7 @@ def gaussian_factors(means: Tensor, variances: Tensor, real: Tensor, shape: Sequ
         exponent = (cells - means[..., axis, None]).square_().div_(-2 * variances[..., axis, None])
         exponent -= exponent.amax(-1, keepdim=True)
         # Tails are cut at 1e-13: smaller ones multiply into denormal numbers, on which a CPU crawls.
-        factor = F.threshold_(exponent.clamp_(min=-31).exp_(), 1e-13, 0)
+        factor = F.threshold(exponent.clamp_(min=-31).exp_(), 1e-13, 0, inplace=True)
         factors.append(factor.mul_(real[..., None] / factor.sum(-1, keepdim=True)))
     return factors[0], factors[1]
 

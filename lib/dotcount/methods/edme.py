@@ -79,6 +79,6 @@ def _patches(image: Tensor) -> Tensor:
 def _assemble(estimates: Tensor, shape: Sequence[int]) -> Tensor:
     """Average overlapping patches into one map."""
     total, cover = F.fold(
-        torch.stack([estimates.T, torch.ones_like(estimates.T)]), list(shape), PATCH, 1, PATCH // 2, 2
+        torch.stack([estimates.T, torch.ones_like(estimates.T)]), tuple(shape), PATCH, 1, PATCH // 2, 2
     )
     return (total / cover)[0].clamp(min=0)

@@ -19,6 +19,8 @@ class Architecture:
     convolution: str = "adaptive"  # or dilation-N, multi, dadnet, deformable
     batch_norm: bool = True
     adaptation: float = 0.15  # how fast dilations and offsets learn; lower it when raising the learning rate
+    root: bool = False  # not in the paper: take the square root of frozen features, whose rare large values mislead
+    dropout: float = 0.0  # nor this: the share of the backbone's channels that each crop loses
 
     @property
     def stride(self) -> int:
@@ -38,6 +40,8 @@ class DensityNetwork(nn.Module):
             self.backbone, (channels,) = make_backbone(design.backbone, [8], pretrained)
             if design.batch_norm and not design.frozen:
                 insert_batch_norm(self.backbone)
+            if design.dropout:
+                layers.append(nn.Dropout2d(design.dropout))
             if design.neck:
                 layers += _block(nn.Conv2d(channels, design.neck, 1), design.neck, design.batch_norm)
                 channels = design.neck

@@ -17,8 +17,8 @@ KNOWN_FORMATS = (
 
 
 class UnknownFormat(InputError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path}: not a known label format. Known formats: {KNOWN_FORMATS}")
+    def __init__(self, path: Path, cause: str = "not a known label format") -> None:
+        super().__init__(f"{path}: {cause}. Known formats: {KNOWN_FORMATS}")
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ HEADINGS = {
     **{f"{axis}1": (f"{axis}1", f"{axis}min") for axis in "xy"},
     **{f"{axis}2": (f"{axis}2", f"{axis}max") for axis in "xy"},
     **{axis: (axis, f"{axis}px", f"{axis}pixel", f"{axis}pixels") for axis in "xy"},
-    **{name: (name,) for name in ("axis0", "axis1", "axis2", "shapetype", "area", "mean", "slice")},
+    **{name: (name,) for name in ("axis0", "axis1", "axis2", "shapetype", "area", "mean")},
 }
 DOT, BOX, NAPARI = ["x", "y"], ["x1", "y1", "x2", "y2"], ["axis1", "axis0"]
 SPARE_COLUMNS = 8
@@ -36,7 +36,7 @@ def read_sheet(path: Path) -> Iterator[Marks]:
                 yield from _read_table(path, text, line, separator, cells, columns)
                 return
     if path.suffix.lower() != ".txt":
-        raise UnknownFormat(path)
+        raise UnknownFormat(path, "no row has the headings x and y")
     yield _read_bare_lines(path, text)
 
 
@@ -130,7 +130,7 @@ def _numbers(path: Path, cells: pd.DataFrame, separator: str) -> np.ndarray:
             mixed = column.str.contains(".", regex=False).any()
             numbers = pd.to_numeric(column if mixed else column.str.replace(",", "."), errors="coerce")
         if (bad := column.notna() & ~np.isfinite(numbers.astype(float))).any():
-            raise InputError(f"{path}, line {bad.idxmax()}: {column[bad].iloc[0]!r} in column {name} is not a number")
+            raise InputError(f"{path}, line {bad.idxmax()}: '{column[bad].iloc[0]}' in column {name} is not a number")
         columns.append(numbers.reindex(cells.index).to_numpy(float))
     return np.stack(columns, 1)
 
