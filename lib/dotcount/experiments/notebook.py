@@ -20,7 +20,7 @@ def start() -> None:
     """Set the style of figures, and stop on a misspelt parameter, about which papermill itself only warns."""
     shell = get_ipython()
     check_parameters(shell.user_ns["In"][1:] if shell else [])
-    sns.set_theme("notebook", "whitegrid", "colorblind", rc={"figure.dpi": 80, "figure.constrained_layout.use": True})
+    sns.set_theme("notebook", "whitegrid", "colorblind", rc={"figure.dpi": 80, "figure.autolayout": True})
 
 
 def check_parameters(cells: list[str]) -> None:
@@ -41,8 +41,8 @@ def write(text: str) -> None:
 def show_table(study: Study, query: str = "seeds >= 0", columns: str = "metric") -> None:
     """The lines of the table that match a pandas query."""
     table = study.table.query(query)
-    legend = " Published figures are in brackets." * table.published.notna().any()
-    legend += " ± is the deviation over seeds." * table.sd.notna().any()
+    legend = " Published figures are in brackets." * bool(table.published.count())
+    legend += " ± is the deviation over seeds." * bool(table.sd.count())
     write(f"{markdown(wide(table, columns))}\n\n{study.conditions}{legend}" if len(table) else "Not at this scale.")
 
 
