@@ -37,12 +37,12 @@ class Report:
 
     reason: str = ""  # why this method
     object_size: float | None = None
-    channel: int | None = None
-    classes: list[str] = field(default_factory=list)
-    held_out: str = ""  # what the figures below were measured on; empty if the dots were too few to spare any
-    held_out_objects: int = 0
+    scored_on: str = ""  # what the next three were measured on
+    objects: int = 0
     count_error: float | None = None  # percent
     point_f1: float | None = None
+    channel: int | None = None
+    classes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,11 +101,9 @@ class Counter:
         lines = [f"Method: {self.method} ({report.reason})."]
         if report.object_size:
             lines.append(f"Object size: {report.object_size:.0f} px.")
-        if report.count_error is None:
-            lines.append("Error: unknown, since there were too few dots to hold any out. Check the overlays.")
-        else:
+        if report.scored_on:
             lines.append(
-                f"On {report.held_out} with {report.held_out_objects:,} objects: counts are out by "
+                f"On {report.scored_on} with {report.objects:,} objects: counts are out by "
                 f"{report.count_error:.1f}%, point F1 is {report.point_f1:.1f}. Unfamiliar scenes will do worse."
             )
         return "\n".join(lines)

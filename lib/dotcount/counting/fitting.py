@@ -101,15 +101,14 @@ def fit_samples(
                 model = SuperpixelModel(size)
                 model.fit(training, seed)
             else:
-                steps = round(recipe.schedule.steps * max(1, 0.8 * (minutes or 1)))
+                steps = math.ceil(recipe.schedule.steps * (0.8 * minutes if minutes else 1))
                 model = Detector.trained(training, size, recipe.lasting(steps), seed, device, left)
                 model.calibrate(held, thin(training, 100 * area, 2000, int(24 * size), seed))
-    report = Report(reason, None if method == "adscnet" else size)
-    if held:
-        error, point_f1 = _score(model, held, max(size / 2, 8 if method == "adscnet" else 0))
-        objects = sum(len(sample.points) for sample in held)
-        report = replace(report, held_out=held_words, held_out_objects=objects, count_error=error, point_f1=point_f1)
-    return Counter(model, report)
+    scored = held or thin(training, 5e6, 10**6, 768, seed)
+    errors = _score(model, scored, max(size / 2, 8 if method == "adscnet" else 0))
+    objects = sum(len(sample.points) for sample in scored)
+    words = held_words if held else "the training images (too few dots to hold any out)"
+    return Counter(model, Report(reason, None if method == "adscnet" else size, words, objects, *errors))
 
 
 def _choose(

@@ -23,8 +23,12 @@ class Rescaling:
 
     @classmethod
     def learn(cls, samples: Sequence[Sample], zoom: float) -> Self:
-        spread = np.median([sample.levels.spread for sample in samples if len(sample.points)])
-        return cls(max(4, round(BLOCK / zoom)), float(spread) / 2, samples[0].image.dtype.name)
+        labelled = [sample for sample in samples if len(sample.points)]
+        spread = np.median([sample.levels.spread for sample in labelled])
+        contrast = np.median(np.concatenate([_contrast_at_dots(sample) for sample in labelled]))
+        # Where objects are too rare to show in the spread, their own contrast stands in; a busier image will match it.
+        floor = contrast if contrast > 1.5 * spread else spread / 2
+        return cls(max(4, round(BLOCK / zoom)), float(floor), labelled[0].image.dtype.name)
 
     @property
     def zoom(self) -> float:
@@ -49,3 +53,8 @@ class Rescaling:
             width, height = np.ceil(sample.size * self.zoom).astype(int)
             images.append(self(sample.image, sample.levels, device)[0, :, :height, :width].permute(1, 2, 0))
         return images
+
+
+def _contrast_at_dots(sample: Sample) -> np.ndarray:
+    x, y = np.minimum(sample.points, sample.size - 1).astype(int).T
+    return np.abs(sample.image[y, x] - sample.levels.median).max(1)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from dotcount.errors import say
+
 Step = Callable[[float], dict[str, Tensor]]  # progress from 0 to 1 -> "loss", and any other figures to log
 Curve = list[dict[str, float]]
 LOG_POINTS = 25  # the device is waited for only when logging
@@ -61,6 +63,8 @@ def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = m
                 pending.clear()
                 bar.set_postfix(loss=means["loss"], refresh=False)
             bar.update(progress - bar.n - 1e-9)
+    if done < min(100, schedule.steps // 4):
+        say(f"Time allowed only {done} training steps, which is too few to count well; give it more minutes.")
     _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
     network.eval()
     return curve

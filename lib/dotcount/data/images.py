@@ -15,6 +15,7 @@ from dotcount.files import PathLike, visible_files
 
 TIFF_SUFFIXES = {".tif", ".tiff", ".btf"}
 IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".ppm", ".jp2"}
+IMAGE_SUFFIXES |= {".avif", ".heic"}  # Pillow may not read these, but a phone's photo should be named, not passed over
 MAX_PIXELS = 1_000_000_000  # decoded in one piece
 MAX_TILED_PIXELS = 100_000_000_000  # a tiled TIFF, read a window at a time
 MIN_SIDE = 16
@@ -181,4 +182,6 @@ def _naming_damage(path: Path) -> Iterator[None]:
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except Exception as error:  # every decoder has errors of its own
-        raise InputError(f"{path}: the file is truncated or damaged, or is no image ({error})") from error
+        raise InputError(
+            f"{path}: the file is truncated or damaged, or is no image that can be read ({error})"
+        ) from error

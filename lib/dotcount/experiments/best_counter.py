@@ -41,6 +41,8 @@ def best_counter(scale: str) -> list[Row]:
         "3 drop faint ground": vary(balanced, faint_floor=0.1),
         "4 three times the steps": improved(adscnet),
     }
+    if not adscnet.network.frozen:
+        del trials["2g root of the features"]
     how = {"score_on": "validation", "metrics": ON_VALIDATION, "note": "validation images"}
     rows = [crowd_row(name, scale, recipe, "shanghaitech_a", **how) for name, recipe in trials.items()]
     for dataset in benchmark_sets(scale)[:3]:

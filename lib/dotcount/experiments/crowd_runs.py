@@ -37,8 +37,8 @@ class CrowdRun(Run):
 
     @property
     def needs_gpu(self) -> bool:
-        design = self.recipe.network
-        return not design.frozen and not design.neck
+        """True of the paper's networks; those of the smaller scales all have a neck."""
+        return not self.recipe.network.neck
 
     def measure(self, device: torch.device) -> Record:
         training, scored = load_dataset(self.dataset).split(self.score_on)
