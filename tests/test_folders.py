@@ -85,3 +85,9 @@ def test_labels_prints_the_dots_without_torch(images, tmp_path, python):
     )
     done = python("-m", "dotcount", "labels", images, tmp_path / "nowhere.csv")
     assert done.returncode == 1 and done.stderr == f"dotcount: {tmp_path / 'nowhere.csv'}: no such file or folder\n"
+
+
+def test_evaluate_scores_the_classes_that_the_model_counts(counter, images, tmp_path, write):
+    Counter(counter.model, Report(classes=["live"])).predict_folder(images / "scene_100.png", tmp_path / "out")
+    labels = write("both.csv", "image,x,y,class\nscene_100.png,5,5,live\nscene_100.png,9,9,dead\n")
+    assert dotcount.evaluate(tmp_path / "out", labels)["objects"] == 1

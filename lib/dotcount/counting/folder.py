@@ -64,6 +64,7 @@ def count_folder(
         "channel": channel,
         "images": os.path.relpath(images.resolve(), out.resolve()),
         "object_size": counter.report.object_size,
+        "classes": counter.report.classes,
     }
     _claim(out, job, overwrite)
     stamps = {name: _stamp(path) for name, path in paths.items()}

@@ -32,7 +32,10 @@ def evaluate(
     job = next(read_journal(folder), {})
     images = (folder.resolve() / job.get("images", "")).resolve()
     paths = {name: images if images.is_file() else images / name for name in counts.index}
-    truth = match_labels(paths, Path(labels), classes, partly=True).marks
+    read = match_labels(paths, Path(labels), classes, partly=True)
+    if not classes and job.get("classes") and len(read.classes) > 1:  # score the model on what it was fitted to count
+        read = match_labels(paths, Path(labels), job["classes"], partly=True)
+    truth = read.marks
     if len(truth) < len(counts):
         say(f"{len(counts) - len(truth):,} counted images have no labels, and are left out.")
 
