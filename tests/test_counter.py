@@ -9,6 +9,7 @@ import tifffile
 import torch
 from dotcount.counting.counter import Counter
 from dotcount.counting.crowd import CrowdModel
+from dotcount.counting.fitting import _choose
 from dotcount.counting.holdout import hold_out, thin
 from dotcount.counting.recipes import vary
 from dotcount.data.inputs import read_samples
@@ -137,3 +138,15 @@ def test_thinning_keeps_to_its_budget(scenes):
 def test_bad_arguments_are_refused(refused, points, options, message):
     with refused(message):
         dotcount.fit(NEW.image, points, **options)
+
+
+def test_auto_takes_clumps_in_a_sparse_scene_for_separate_objects():
+    clumps = np.repeat([(x, y) for x in (30, 95, 160) for y in (30, 95, 160)], 3, axis=0) + np.tile(
+        [(0, 0), (4, 0), (0, 4)], (9, 1)
+    )
+    assert _choose([replace(NEW, points=clumps)], 10, 0, torch.device("cpu"), 1)[0] == "detector"
+
+
+def test_auto_takes_an_unresolvable_crowd_for_a_density():
+    crowd = replace(NEW, points=np.random.default_rng(0).uniform(0, 192, (1500, 2)))
+    assert _choose([crowd], 16, 0, torch.device("cpu"), float("inf"))[0] == "adscnet"

@@ -115,8 +115,8 @@ def _choose(
     training: Sequence[Sample], size: float, seed: int, device: torch.device, seconds: float
 ) -> tuple[str, str]:
     """A density suits only crowds whose members a detector cannot tell apart, so give a detector a short trial."""
-    gap = float(np.median(np.concatenate([spacing(sample.points) for sample in training])))
-    if gap > 2 * size:
+    gap, room = (float(np.median(np.concatenate([spacing(s.points, n) for s in training]))) for n in (1, 5))
+    if room > 2 * size:  # judged on five neighbours, since a sparse scene may well have pairs and small clumps
         return "detector", "the objects stand apart"
     some = thin(training, 4000 * size**2, 3000, int(16 * size), seed)
     torch.manual_seed(seed)
