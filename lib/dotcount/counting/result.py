@@ -1,5 +1,6 @@
 """What a counter found in one image."""
 
+import base64
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -61,10 +62,7 @@ class Result:
                 yield x, y, self.image[y : y + side, x : x + side]
 
     def _repr_html_(self) -> str:
-        import base64
-
         self.overlay(1600).save(picture := io.BytesIO(), "JPEG", quality=88, subsampling=0)
         source = "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode()
-        return (
-            f'<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects</p><img src="{source}" alt="the objects found">'
-        )
+        caption = f"<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects</p>"
+        return f'{caption}<img src="{source}" alt="the objects found" style="min-width: 400px">'

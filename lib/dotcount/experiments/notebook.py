@@ -1,6 +1,7 @@
 """What every notebook does: check its parameters, and show tables, verdicts and figures."""
 
 import ast
+import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -20,6 +21,7 @@ def start() -> None:
     """Set the style of figures, and stop on a misspelt parameter, about which papermill itself only warns."""
     shell = get_ipython()
     check_parameters(shell.user_ns["In"][1:] if shell else [])
+    warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are plain text
     sns.set_theme("notebook", "whitegrid", "colorblind", rc={"figure.dpi": 80, "figure.autolayout": True})
 
 
