@@ -85,3 +85,10 @@ def test_triton_kernels_compile_for_an_h100(backward):
     types = ["*bf16", "*fp32", "*bf16", "*fp32", "*fp32", *["i32"] * 4, *["constexpr"] * 3]
     source = triton.compiler.ASTSource(_taps_kernel, dict(zip(_taps_kernel.arg_names, types)), constants)
     assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
+def test_large_inputs_are_split_without_changing_the_result(monkeypatch):
+    inputs = [*inputs_of(3, 131, 4, 5, dtype=torch.float64), torch.randn(4, dtype=torch.float64, requires_grad=True)]
+    whole = value_and_gradients(adaptive_dilated_conv2d, inputs)
+    monkeypatch.setattr("dotcount.methods.adaptive_conv.CHUNK_BYTES", 1)
+    assert all(map(torch.allclose, value_and_gradients(adaptive_dilated_conv2d, inputs), whole))

@@ -24,21 +24,26 @@ def adaptive_dilated_conv2d(x: Tensor, weight: Tensor, dilation: Tensor, bias: T
         )
     if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
         x = x.to(torch.get_autocast_dtype(x.device.type))
+    if x.is_cpu and 9 * x.nbytes > CHUNK_BYTES:
+        if len(x) > 1:
+            return torch.cat(
+                [adaptive_dilated_conv2d(a, weight, d, bias) for a, d in zip(x.chunk(2), dilation.chunk(2))]
+            )
+        if x.shape[1] >= 128:  # with fewer channels, working out the positions twice would cost more than it saves
+            first, second = zip(x.chunk(2, 1), weight.chunk(2, 1))
+            return adaptive_dilated_conv2d(*first, dilation, bias) + adaptive_dilated_conv2d(*second, dilation)
     pixels = x.permute(0, 2, 3, 1).contiguous()
     rates = dilation[:, 0].to(torch.promote_types(x.dtype, torch.float32)).contiguous()  # positions need fp32
-    kernel = weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
     if x.is_cuda and HAS_TRITON and x.dtype != torch.float64:
         from dotcount.methods.taps_triton import TritonTaps
 
-        return F.conv2d(TritonTaps.apply(pixels, rates).permute(0, 3, 1, 2), kernel, bias)
-    images = max(1, CHUNK_BYTES // (9 * pixels[0].nbytes)) if x.is_cpu else len(x)
+        taps = TritonTaps.apply(pixels, rates)
+    else:
+        taps = TorchTaps.apply(pixels, rates)
     # A dilation means nothing to a 1 x 1 kernel, but keeps torch's fp32 from a slow fallback on a single thread.
     idle = 2 if x.is_cpu and x.dtype == torch.float32 else 1
-    parts = [
-        F.conv2d(TorchTaps.apply(*chunk).permute(0, 3, 1, 2), kernel, bias, dilation=idle)
-        for chunk in zip(pixels.split(images), rates.split(images))
-    ]
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    kernel = weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
+    return F.conv2d(taps.permute(0, 3, 1, 2), kernel, bias, dilation=idle)
 
 
 class AdaptiveDilatedConv2d(nn.Module):
