@@ -22,7 +22,7 @@ def beside_published(table: pd.DataFrame, metric: str = "mae", ax: Axes | None =
     rows = table[table.metric == metric]
     ax = ax or plt.subplots(figsize=(7, 1.2 + 0.42 * len(rows)))[1]
     shown = [column for column in ("measured", "published") if rows[column].notna().any()] or ["measured"]
-    colours = {"measured": HIT, "published": "0.7"}
+    colours = {"measured": HIT, "published": "0.5"}
     sns.barplot(rows.melt("row", shown, "source"), x="value", y="row", hue="source", palette=colours, orient="y", ax=ax)
     for bars in ax.containers:
         ax.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize=9)  # type: ignore[arg-type]
