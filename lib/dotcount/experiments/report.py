@@ -23,7 +23,7 @@ SECTIONS = {  # table: its notebook, and what it reproduces
     "best_counter": ("12_best_counter", "Ours: a better crowd counter"),
     "speed": ("13_speed", "Ours: speed"),
 }
-CELL = ["measured", "sd", "published", "note"]
+CELL = ["metric", "measured", "sd", "published", "note"]
 INTRODUCTION = """# Results
 
 Every claim of both papers, with the verdict that the run records give. `run_all.sh` writes this page.
@@ -55,20 +55,13 @@ def wide(table: pd.DataFrame, columns: str = "metric") -> pd.DataFrame:
     )
 
 
-def _cell(measured: float, sd: float, published: float, note: str) -> str:
+def _cell(metric: str, measured: float, sd: float, published: float, note: str) -> str:
     if "published only" in note:
         return f"({published:g})"
-    text = (
-        "not measured"
-        if pd.isna(measured)
-        else f"{measured:,.{0 if abs(measured) >= 1000 else 1 if abs(measured) >= 5 else 2}f}"
-    )
-    return (
-        text
-        + f" ± {sd:.1f}" * pd.notna(sd)
-        + f" ({published:g})" * pd.notna(published)
-        + " outdated" * ("outdated" in note)
-    )
+    decimals = 0 if abs(measured) >= 1000 else 1 if abs(measured) >= 5 or "@" in metric else 2
+    text = "not measured" if pd.isna(measured) else f"{measured:,.{decimals}f}"
+    text += f" ± {sd:.1f}" * pd.notna(sd) + f" ({published:g})" * pd.notna(published)
+    return text + " outdated" * ("outdated" in note)
 
 
 def best_scale(name: str) -> Study:
@@ -98,7 +91,7 @@ def headlines() -> str:
     crowds, best, boxes = (best_scale(name) for name in ("adscnet", "best_counter", "boxes_from_dots"))
     ours = best.table.query("row == 'Best' and dataset == 'shanghaitech_a' and metric in ('mae', 'rmse')")
     counts = wide(pd.concat([crowds.table, ours.assign(row=f"Ours (`{best.scale}`)")]))
-    shown = ["Superpixel", "Faster R-CNN, 3000", "True dots, fixed box", "Detector"]
+    shown = ["Superpixel", "Faster R-CNN, 3000", "True dots, fixed box", "Detector", "Detector, as a user"]
     f1 = (
         boxes.table.query("metric in ('f1@0.5', 'f1@0.7')")
         .set_index("row")
@@ -110,14 +103,14 @@ def headlines() -> str:
         f"Counting crowds, with the paper's figures in brackets. {crowds.conditions}\n\n"
         f"{markdown(counts.rename(columns=str.upper))}\n\n"
         f"Boxes from dots, as F1 at IoU 0.5 / 0.7 on the test splits; Superpixel is the SOD paper's method. "
-        f"Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
+        f"“As a user” means off-centre dots and no size given. Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
     )
 
 
 def speeds() -> str:
     study = Study("speed", "full")
     lines = [
-        (name, ", ".join(f"{metric} {_cell(*rest)}" for metric, *rest in part[["metric", *CELL]].to_numpy()))
+        (name, ", ".join(f"{line[0]} {_cell(*line)}" for line in part[CELL].to_numpy()))
         if part.seeds.any()
         else (name, "not measured")
         for name, part in study.table.groupby("row", sort=False)
