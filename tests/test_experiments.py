@@ -134,3 +134,9 @@ def test_dask_survives_a_killed_worker_and_counts_folders(scheduler, toy, tmp_pa
     folder = [write(f"images/{n}.png", scenes[n].image) for n in range(3)][0].parent
     counts = counter.predict_folder(folder, tmp_path / "out", scheduler=address).to_dataframe()["count"]
     assert counts.tolist() == [counter.predict(scene.image).count for scene in scenes[:3]]
+
+
+def test_every_full_scale_crowd_run_waits_for_a_gpu():
+    for scale in ("cpu", "full"):
+        runs = [run for name in list(study.TABLES)[:8] for row in Study(name, scale).rows for run in row.runs]
+        assert {run.needs_gpu for run in runs} == {scale == "full"}

@@ -26,6 +26,7 @@ class CrowdRun(Run):
     noisy_share: float = 0.0  # of the training dots, each moved once by up to NOISE_PX each way
     zoom: float = 1.0  # of every image
     keep_maps: bool = False
+    full_scale: bool = False  # then it would take a CPU a day, and waits for a GPU
 
     @property
     def version(self) -> int:
@@ -37,8 +38,7 @@ class CrowdRun(Run):
 
     @property
     def needs_gpu(self) -> bool:
-        """True of the paper's networks; those of the smaller scales all have a neck."""
-        return not self.recipe.network.neck
+        return self.full_scale
 
     def measure(self, device: torch.device) -> Record:
         training, scored = load_dataset(self.dataset).split(self.score_on)

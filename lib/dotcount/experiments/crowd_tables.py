@@ -30,6 +30,7 @@ def crowd_row(name: str, scale: str, recipe: CrowdRecipe, dataset: str = "shangh
     row = {key: how.pop(key) for key in ("metrics", "seeds", "note") if key in how}
     if dataset == "shanghaitech_a":
         how["keep_maps"] = not any(how.values()) and recipe in headline_recipes(scale).values()
+    how["full_scale"] = scale == "full"
     if dataset == "shanghaitech_b" and scale == "cpu":
         how["zoom"], row["note"] = 0.5, "images at half size"
     if dataset == "ucf_cc_50":

@@ -103,7 +103,8 @@ def headlines() -> str:
         f"Counting crowds, with the paper's figures in brackets. {crowds.conditions}\n\n"
         f"{markdown(counts.rename(columns=str.upper))}\n\n"
         f"Boxes from dots, as F1 at IoU 0.5 / 0.7 on the test splits; Superpixel is the SOD paper's method. "
-        f"“As a user” means off-centre dots and no size given. Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
+        f"“As a user” means off-centre dots and no size given. "
+        f"Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
     )
 
 
