@@ -55,7 +55,7 @@ def test_notebooks_are_saved_without_outputs():
 @pytest.mark.parametrize("name", TABLES)
 def test_committed_tables_are_what_the_records_give(name, scale):
     study = Study(name, scale)
-    committed = pd.read_csv(study.folder / f"tables/{name}.csv").fillna({"note": ""})
+    committed = pd.read_csv(study.folder / f"tables/{name}.csv", dtype={"note": str}).fillna({"note": ""})
     pd.testing.assert_frame_equal(committed, study.table, check_dtype=False)
 
 

@@ -45,7 +45,9 @@ def show_table(study: Study, query: str = "seeds >= 0", columns: str = "metric")
     table = study.table.query(query)
     legend = " Published figures are in brackets." * bool(table.published.count())
     legend += " ± is the deviation over seeds." * bool(table.sd.count())
-    write(f"{markdown(wide(table, columns))}\n\n{study.conditions}{legend}" if len(table) else "Not at this scale.")
+    write(
+        f"{markdown(wide(table, columns))}\n\n{study.conditions(table)}{legend}" if len(table) else "Not at this scale."
+    )
 
 
 def show_frame(table: pd.DataFrame) -> None:

@@ -46,13 +46,22 @@ def markdown(table: pd.DataFrame) -> str:
 def wide(table: pd.DataFrame, columns: str = "metric") -> pd.DataFrame:
     """One line per row, with "mean ± deviation (published)" in each cell."""
     cells = table.assign(cell=[_cell(*line) for line in table[CELL].to_numpy()])
-    spread = cells.pivot_table("cell", "row", columns, aggfunc=" / ".join, sort=False)  # type: ignore[arg-type]
+    spread = cells.pivot_table("cell", "row", columns, aggfunc=_joined, sort=False)  # type: ignore[arg-type]
     return (
         spread.reindex(index=table.row.unique(), columns=table[columns].unique())
         .fillna("")
         .rename_axis("")
         .reset_index()
     )
+
+
+def _joined(cells: pd.Series) -> str:
+    """The figures of one cell, saying "not measured" once if that is true of them all."""
+    if all(cell.startswith("not measured") for cell in cells):
+        return (
+            "not measured " + " / ".join(filter(None, (cell.removeprefix("not measured").strip() for cell in cells)))
+        ).strip()
+    return " / ".join(cells)
 
 
 def _cell(metric: str, measured: float, sd: float, published: float, note: str) -> str:
@@ -81,7 +90,7 @@ def write_index() -> None:
     for name, (notebook, title) in SECTIONS.items():
         study = best_scale(name)
         table = f"[table]({study.scale}/tables/{name}.csv)"
-        parts.append(f"## {title}\n\n{links(study.scale, notebook)}, {table}. {study.conditions}\n")
+        parts.append(f"## {title}\n\n{links(study.scale, notebook)}, {table}. {study.conditions()}\n")
         if len(judged := verdicts(study)):
             parts.append(markdown(judged) + "\n")
     write_text(REPOSITORY / "results/README.md", "\n".join(parts))
@@ -99,12 +108,13 @@ def headlines() -> str:
         .reset_index()
         .assign(sd=float("nan"))
     )
+    seeds = f"{f1.seeds.min()} to {f1.seeds.max()} seeds"
     return (
-        f"Counting crowds, with the paper's figures in brackets. {crowds.conditions}\n\n"
+        f"Counting crowds, with the paper's figures in brackets. {crowds.conditions()}\n\n"
         f"{markdown(counts.rename(columns=str.upper))}\n\n"
         f"Boxes from dots, as F1 at IoU 0.5 / 0.7 on the test splits; Superpixel is the SOD paper's method. "
         f"“As a user” means off-centre dots and no size given. "
-        f"Scale `{boxes.scale}`, {boxes.seed_range} seed(s).\n\n{markdown(wide(f1, 'dataset'))}\n"
+        f"Scale `{boxes.scale}`; {seeds}.\n\n{markdown(wide(f1, 'dataset'))}\n"
     )
 
 
@@ -116,7 +126,7 @@ def speeds() -> str:
         else (name, "not measured")
         for name, part in study.table.groupby("row", sort=False)
     ]
-    return f"{markdown(pd.DataFrame(lines, columns=['path', 'measured']))}\n\n{study.conditions}\n"
+    return f"{markdown(pd.DataFrame(lines, columns=['path', 'measured']))}\n\n{study.conditions()}\n"
 
 
 def fill_in(page: Path, name: str, text: str) -> None:

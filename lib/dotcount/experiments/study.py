@@ -108,19 +108,17 @@ class Study:
         text = self.table.to_csv(index=False, lineterminator="\n", float_format="%.10g")
         write_text(self.folder / "tables" / f"{self.name}.csv", text)
 
-    @property
-    def seed_range(self) -> str:
-        seeds = self.table.seeds[self.table.seeds > 0]
-        return " to ".join(map(str, sorted({seeds.min(), seeds.max()})))
-
-    @property
-    def conditions(self) -> str:
-        """The data, scale, seeds and hardware, to print with the table."""
-        datasets = ", ".join(self.table.dropna(subset="measured").dataset.unique())
-        if not datasets:
+    def conditions(self, lines: pd.DataFrame | None = None) -> str:
+        """The data, scale, seeds and hardware behind the table, or behind some of its lines."""
+        measured = (self.table if lines is None else lines).dropna(subset="measured")
+        if measured.empty:
             return f"Scale `{self.scale}`: not measured."
+        data = ", ".join(measured.dataset.unique()) + " (validation)" * all(
+            "validation" in note for note in measured.note
+        )
+        seeds = " to ".join(map(str, sorted({measured.seeds.min(), measured.seeds.max()})))
         devices = sorted({record["device"] for row in self.rows for folds in self.records(row) for record in folds})
-        return f"Scale `{self.scale}`; data: {datasets}; {self.seed_range} seed(s); {' and '.join(devices)}."
+        return f"Scale `{self.scale}`; data: {data}; {seeds} seed(s); {' and '.join(devices)}."
 
 
 def reproduce(

@@ -56,7 +56,7 @@ class Clutter:
         for _ in range(round(0.12 * (SIDE / self.size) ** 2)):
             place = self._place()
             if self.random.random() < 0.3:
-                yield self._row(self.size / 3, 2.0, self.random.integers(1, 7)) + place
+                yield self._row(self.size / 3, 2.0, int(self.random.integers(1, 7))) + place
                 continue
             for side in (
                 self.size * np.exp(self.random.normal(-0.2, 0.3)) * 0.65 ** np.arange(self.random.integers(1, 5))

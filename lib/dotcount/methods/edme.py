@@ -43,7 +43,7 @@ def fit_anchors(patches: Tensor, densities: Tensor, seed: int) -> tuple[Tensor, 
     near = torch.cdist(anchors, patches).topk(min(NEIGHBOURS, len(patches)), largest=False).indices
     examples = patches[near]
     gram = examples.mT @ examples + RIDGE * near.shape[1] * torch.eye(patches.shape[1])
-    return anchors, torch.linalg.solve(gram, examples.mT @ densities[near]).contiguous()
+    return anchors, _solve(gram, examples.mT @ densities[near]).contiguous()
 
 
 def anchored_density(image: Tensor, anchors: Tensor, projections: Tensor) -> Tensor:
@@ -62,9 +62,14 @@ def exact_density(image: Tensor, examples: Tensor, densities: Tensor, neighbours
     for patches in _patches(image).split(1024):
         near = torch.cdist(patches, examples).topk(neighbours, largest=False).indices
         gram = examples[near] @ examples[near].mT + RIDGE * neighbours * torch.eye(neighbours)
-        weights = torch.linalg.solve(gram, examples[near] @ patches[..., None])
+        weights = _solve(gram, examples[near] @ patches[..., None])
         estimates.append((weights * densities[near]).sum(1))
     return _assemble(torch.cat(estimates), image.shape[1:])
+
+
+def _solve(gram: Tensor, right: Tensor) -> Tensor:
+    """By Cholesky: torch's batched LU can return rubbish on a CPU once `set_num_threads` has been called."""
+    return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
 
 
 def _features(patches: Tensor) -> Tensor:
