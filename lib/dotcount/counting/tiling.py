@@ -15,15 +15,12 @@ from dotcount.data.sample import Sample
 MAX_DENSITY_CELLS = 16_000_000  # the density map of a larger image is summed into coarser cells
 
 
-def find_all(
-    model: Model, image: Raster, region: Region | None = None, levels: Levels | None = None
-) -> tuple[Found, float]:
+def find_all(model: Model, image: Raster, region: Region | None, levels: Levels) -> tuple[Found, float]:
     """The objects in an image, or in a region of it, and the side of the density map's cells in pixels.
 
     Windows overlap by the model's halo, and each answers for its core alone. They share one grid and one contrast
     setting, so a core's output is what a pass over the whole image would give there.
     """
-    levels = levels or Levels.of(image)
     height, width = image.shape[:2]
     rows, columns = math.ceil(height / model.cell), math.ceil(width / model.cell)
     pool = math.ceil(math.sqrt(rows * columns / MAX_DENSITY_CELLS))

@@ -36,10 +36,6 @@ class Levels:
         return np.clip((pixels.astype(np.float32) - self.black) / (self.white - self.black), 0, 1)
 
 
-def unit(image: np.ndarray) -> np.ndarray:
-    return Levels.of(image).unit(image)
-
-
 def _windows(side: int) -> list[slice]:
     if side <= PATCH * PATCHES:
         return [slice(0, side)]
