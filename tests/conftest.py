@@ -6,9 +6,9 @@ import dotcount
 import numpy as np
 import pytest
 import torch
-from dotcount.counting.detector import DetectorRecipe
-from dotcount.counting.fitting import fit_samples
+from dotcount.counter.fitting import fit_samples
 from dotcount.data.scenes import OBJECTS, draw_scene
+from dotcount.detector.model import DetectorRecipe
 from hypothesis import settings
 from PIL import Image
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from dotcount import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
+from dotcount.adscnet.adaptive_conv import HAS_TRITON
+from dotcount.adscnet.networks import Deformable
 from dotcount.experiments.references import deform_reference
-from dotcount.methods.adaptive_conv import HAS_TRITON
-from dotcount.methods.networks import Deformable
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import deform_conv2d
@@ -57,8 +57,8 @@ def test_our_deformable_layer_equals_torchvisions():
 
 INTERPRETED = """
 import torch
-from dotcount.methods.taps_torch import TorchTaps
-from dotcount.methods.taps_triton import TritonTaps
+from dotcount.adscnet.taps_torch import TorchTaps
+from dotcount.adscnet.taps_triton import TritonTaps
 torch.manual_seed(0)
 for shape, dtype, slack in ((2, 5, 7, 6), torch.float32, 1e-5), ((1, 3, 4, 130), torch.float16, 5e-3):
     inputs = torch.randn(shape, dtype=dtype, requires_grad=True), (4 * torch.rand(shape[:3])).requires_grad_()
@@ -78,7 +78,7 @@ def test_triton_kernels_equal_the_torch_path(python):
 @pytest.mark.parametrize("backward", [False, True])
 def test_triton_kernels_compile_for_an_h100(backward):
     import triton
-    from dotcount.methods.taps_triton import _taps_kernel
+    from dotcount.adscnet.taps_triton import _taps_kernel
     from triton.backends.compiler import GPUTarget
 
     constants = {"BACKWARD": backward, "PIXELS": 16, "CHANNELS": 128}
@@ -90,5 +90,5 @@ def test_triton_kernels_compile_for_an_h100(backward):
 def test_large_inputs_are_split_without_changing_the_result(monkeypatch):
     inputs = [*inputs_of(3, 131, 4, 5, dtype=torch.float64), torch.randn(4, dtype=torch.float64, requires_grad=True)]
     whole = value_and_gradients(adaptive_dilated_conv2d, inputs)
-    monkeypatch.setattr("dotcount.methods.adaptive_conv.CHUNK_BYTES", 1)
+    monkeypatch.setattr("dotcount.adscnet.adaptive_conv.CHUNK_BYTES", 1)
     assert all(map(torch.allclose, value_and_gradients(adaptive_dilated_conv2d, inputs), whole))

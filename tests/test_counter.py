@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from dotcount.counting.counter import Counter
-from dotcount.counting.crowd import CrowdModel
-from dotcount.counting.fitting import _choose
-from dotcount.counting.holdout import hold_out, thin
-from dotcount.counting.recipes import vary
-from dotcount.data.inputs import read_samples
+from dotcount.adscnet.model import CrowdModel
+from dotcount.adscnet.recipes import vary
+from dotcount.counter.counter import Counter
+from dotcount.counter.fitting import _choose
+from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import f1, hits, match_boxes, match_points
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
 from dotcount.experiments.crowd_tables import adscnet_recipe
+from dotcount.learning.holdout import hold_out, thin
 from safetensors.torch import save_file
 
 NEW = draw_scene(OBJECTS, 100)

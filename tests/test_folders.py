@@ -4,7 +4,7 @@ import dotcount
 import numpy as np
 import pandas as pd
 import pytest
-from dotcount.counting.counter import Counter, Report
+from dotcount.counter.counter import Counter, Report
 from dotcount.data.scenes import save_scenes
 
 

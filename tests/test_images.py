@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from dotcount.data import images
-from dotcount.data.images import find_images, image_geometry, open_image, read_image
+from dotcount.formats.images import find_images, image_geometry, open_image, read_image
 from imagecodecs import png_encode
 from PIL import Image
 

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from dotcount import read_labels
 from dotcount.data import readers
-from dotcount.data.images import read_image
-from dotcount.data.spreadsheet import guard, unguard
+from dotcount.formats.images import read_image
+from dotcount.formats.spreadsheet import guard, unguard
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image

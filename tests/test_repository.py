@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from dotcount import cli
-from dotcount.counting import fitting
+from dotcount.counter import fitting
 from dotcount.data.scenes import Scene, save_scenes
 from dotcount.experiments import report
 from dotcount.experiments.study import TABLES, Study
@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = ["data", "methods", "counting", "experiments", "cli"]
+LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], ["counter"], ["experiments"], ["cli"]]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.name)
@@ -38,12 +38,14 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_imports_run_one_way():
+def test_imports_run_one_way_and_no_method_imports_another():
     for rank, layer in enumerate(LAYERS):
-        for file in (ROOT / "lib/dotcount" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(file.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("dotcount."):
-                    assert node.module.split(".")[1] not in LAYERS[rank + 1 :], file
+        for folder in layer:
+            forbidden = {name for higher in LAYERS[rank:] for name in higher} - {folder}
+            for file in (ROOT / "lib/dotcount" / folder).rglob("*.py"):
+                for node in ast.walk(ast.parse(file.read_text())):
+                    if isinstance(node, ast.ImportFrom) and node.module.startswith("dotcount."):
+                        assert node.module.split(".")[1] not in forbidden, file
 
 
 def test_notebooks_are_saved_without_outputs():

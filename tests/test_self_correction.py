@@ -1,10 +1,10 @@
 import pytest
 import torch
 from dotcount import SelfCorrectionLoss
+from dotcount.adscnet.count_losses import block_l1, block_poisson
 from dotcount.experiments import figure3
 from dotcount.experiments.references import literal_self_correction
-from dotcount.methods.count_losses import block_l1, block_poisson
-from dotcount.methods.density import density_peaks, density_target, find_peaks
+from dotcount.learning.density import density_peaks, density_target, find_peaks
 from hypothesis import given
 from hypothesis import strategies as st
 

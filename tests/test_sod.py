@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from dotcount.counting.baselines import FasterRcnn, HogSvm
-from dotcount.counting.superpixel import SuperpixelModel, boxes_from_density
 from dotcount.data.metrics import centres, f1, hits, iou, match_boxes, match_points
 from dotcount.data.sample import mean_size
 from dotcount.data.scenes import Scene, draw_scene
-from dotcount.methods import edme, saliency
-from dotcount.methods.density import density_target
-from dotcount.methods.localisation import local_maxima, prelocalise, sliding_windows, window_counts
-from dotcount.methods.outlines import estimate_size, fit_outlines, outline_boxes
+from dotcount.detector.outlines import estimate_size, fit_outlines, outline_boxes
+from dotcount.learning.density import density_target
+from dotcount.sod import edme, saliency
+from dotcount.sod.baselines import FasterRcnn, HogSvm
+from dotcount.sod.localisation import local_maxima, prelocalise, sliding_windows, window_counts
+from dotcount.sod.pipeline import SuperpixelModel, boxes_from_density
 
 CLEAR = Scene(objects=(15, 25), gap=1.4, clutter=0, click_error=0)
 DOTS = np.array([[8.5, 9.5], [25.2, 20.7]])

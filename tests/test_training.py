@@ -3,16 +3,16 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from dotcount.counting import training
-from dotcount.counting.crowd import CrowdModel
-from dotcount.counting.recipes import ADSCNET_GPU, BEST_GPU, vary
-from dotcount.counting.training import Schedule, train
+from dotcount.adscnet.model import CrowdModel
+from dotcount.adscnet.networks import Architecture, DensityNetwork
+from dotcount.adscnet.recipes import ADSCNET_GPU, BEST_GPU, vary
 from dotcount.data.scenes import CROWD, draw_scene
-from dotcount.devices import fast_dtype, pick_device
 from dotcount.experiments.crowd_tables import adscnet_recipe
-from dotcount.methods.augment import Augmentation, Crops
-from dotcount.methods.backbones import calibrate_batch_norm, insert_batch_norm, make_backbone
-from dotcount.methods.networks import Architecture, DensityNetwork
+from dotcount.learning import training
+from dotcount.learning.backbones import calibrate_batch_norm, insert_batch_norm, make_backbone
+from dotcount.learning.crops import Augmentation, Crops
+from dotcount.learning.devices import fast_dtype, pick_device
+from dotcount.learning.training import Schedule, train
 from hypothesis import given
 from hypothesis import strategies as st
 

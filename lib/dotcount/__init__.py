@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dotcount.counting.counter import Counter, load
-    from dotcount.counting.fitting import fit
-    from dotcount.counting.result import Result
-    from dotcount.data.evaluation import evaluate
-    from dotcount.data.labels import read_labels
+    from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
+    from dotcount.adscnet.self_correction import SelfCorrectionLoss
+    from dotcount.counter.counter import Counter, load
+    from dotcount.counter.evaluation import evaluate
+    from dotcount.counter.fitting import fit
+    from dotcount.counter.result import Result
     from dotcount.errors import InputError
-    from dotcount.methods.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
-    from dotcount.methods.self_correction import SelfCorrectionLoss
+    from dotcount.formats.labels import read_labels
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,16 +29,16 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without torch.
 _HOMES = {
-    "AdaptiveDilatedConv2d": "methods.adaptive_conv",
-    "Counter": "counting.counter",
+    "AdaptiveDilatedConv2d": "adscnet.adaptive_conv",
+    "Counter": "counter.counter",
     "InputError": "errors",
-    "Result": "counting.result",
-    "SelfCorrectionLoss": "methods.self_correction",
-    "adaptive_dilated_conv2d": "methods.adaptive_conv",
-    "evaluate": "data.evaluation",
-    "fit": "counting.fitting",
-    "load": "counting.counter",
-    "read_labels": "data.labels",
+    "Result": "counter.result",
+    "SelfCorrectionLoss": "adscnet.self_correction",
+    "adaptive_dilated_conv2d": "adscnet.adaptive_conv",
+    "evaluate": "counter.evaluation",
+    "fit": "counter.fitting",
+    "load": "counter.counter",
+    "read_labels": "formats.labels",
 }
 
 

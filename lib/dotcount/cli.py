@@ -43,8 +43,8 @@ def fit(
     device: Device = None,
 ) -> None:
     """Learn to count from images with a dot on each object."""
-    from dotcount.counting.counter import check_destination
-    from dotcount.counting.fitting import fit
+    from dotcount.counter.counter import check_destination
+    from dotcount.counter.fitting import fit
 
     check_destination(output)
     options = {"object_size": object_size, "minutes": minutes, "classes": classes, "channel": channel, "region": region}
@@ -65,7 +65,7 @@ def predict(
     scheduler: Scheduler = None,
 ) -> None:
     """Count images. Run it again to carry on after an interruption."""
-    from dotcount.counting.counter import load
+    from dotcount.counter.counter import load
 
     result = load(model, device).predict_folder(
         images, output, region=region, channel=channel, overlays=overlays, overwrite=overwrite, scheduler=scheduler
@@ -84,7 +84,7 @@ def evaluate(
     classes: Classes = None,
 ) -> None:
     """Score counted images against labels; prints metric,value as CSV. Errors and F1 are in percent."""
-    from dotcount.data.evaluation import evaluate
+    from dotcount.counter.evaluation import evaluate
 
     sys.stdout.write(
         evaluate(folder, labels, radius, classes).round(2).to_csv(float_format="%.10g", lineterminator="\n")
@@ -94,8 +94,8 @@ def evaluate(
 @app.command()
 def labels(images: Images, labels: LabelFiles, classes: Classes = None, channel: Channel = None) -> None:
     """Check what `fit` would read; prints image,x,y as CSV."""
-    from dotcount.data.labels import read_labels
-    from dotcount.data.spreadsheet import to_csv
+    from dotcount.formats.labels import read_labels
+    from dotcount.formats.spreadsheet import to_csv
 
     read = read_labels(images, labels, classes)
     read.check_images(channel)

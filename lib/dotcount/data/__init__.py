@@ -1,1 +1,1 @@
-"""Images, labels, data sets and metrics. Nothing here imports torch."""
+"""Samples, data sets, generated scenes and metrics. Nothing here imports torch."""

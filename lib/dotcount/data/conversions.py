@@ -9,9 +9,9 @@ import pandas as pd
 from PIL import Image
 from skimage.measure import label, regionprops
 
-from dotcount.data.images import read_image
 from dotcount.data.metrics import centres
-from dotcount.data.readers import read_marks
+from dotcount.formats.images import read_image
+from dotcount.formats.readers import read_marks
 
 Conversion = Callable[[Path, Path, Sequence[str]], None]
 Labelled = tuple[Path, np.ndarray, np.ndarray | None]  # the image, its dots and its boxes

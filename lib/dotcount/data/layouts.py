@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dotcount.data.images import find_images, read_image
-from dotcount.data.labels import match_labels
-from dotcount.data.readers import read_marks
-from dotcount.data.readers.arrays import load_mat
-from dotcount.data.readers.marks import read_text
 from dotcount.data.sample import Sample
+from dotcount.formats.images import find_images, read_image
+from dotcount.formats.labels import match_labels
+from dotcount.formats.readers import read_marks
+from dotcount.formats.readers.arrays import load_mat
+from dotcount.formats.readers.marks import read_text
 
 Split = Iterator[tuple[str, Sample]]  # "train" or "test", and a sample
 QNRF_MAX_SIDE = 2048  # its photographs reach 9,999 px

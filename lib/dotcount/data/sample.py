@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from dotcount.data.levels import Levels
+from dotcount.formats.levels import Levels
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """From ADSCNet to our crowd counter, one change at a time on validation images; then one score on each test set."""
 
-from dotcount.counting.recipes import improved, vary
+from dotcount.adscnet.recipes import improved, vary
 from dotcount.experiments.crowd_tables import adscnet_recipe, benchmark_sets, crowd_row
 from dotcount.experiments.table import Row
 

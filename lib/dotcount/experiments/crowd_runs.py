@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
-from dotcount.counting.crowd import CrowdModel, CrowdRecipe
-from dotcount.counting.tiling import find_in
+from dotcount.adscnet.model import CrowdModel, CrowdRecipe
 from dotcount.data.datasets import GENERATED, load_dataset
 from dotcount.data.metrics import hits, match_points, spacing
 from dotcount.data.sample import Sample
-from dotcount.devices import mixed_precision
 from dotcount.experiments.records import Record, Run
+from dotcount.learning.devices import mixed_precision
+from dotcount.learning.tiling import find_in
 
 NOISE_PX = 16  # the paper's Fig. 6 names no magnitude
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from dotcount.counting.crowd import CrowdRecipe
-from dotcount.counting.recipes import ADSCNET_CPU, ADSCNET_GPU, vary
+from dotcount.adscnet.model import CrowdRecipe
+from dotcount.adscnet.recipes import ADSCNET_CPU, ADSCNET_GPU, vary
 from dotcount.experiments.crowd_runs import CrowdRun
 from dotcount.experiments.table import Row
 

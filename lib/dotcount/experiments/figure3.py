@@ -4,8 +4,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dotcount.methods.density import density_target
-from dotcount.methods.self_correction import SelfCorrectionLoss
+from dotcount.adscnet.self_correction import SelfCorrectionLoss
+from dotcount.learning.density import density_target
 
 SHAPE = (20, 20)
 DOTS = torch.tensor([[5.0, 5.5], [14.0, 6.0], [6.5, 14.0], [14.5, 14.5]])

@@ -8,19 +8,19 @@ from functools import partial
 import numpy as np
 import torch
 
-from dotcount.counting.baselines import Boxes, FasterRcnn, HogSvm
-from dotcount.counting.detector import DetectorRecipe
-from dotcount.counting.fitting import fit_samples
-from dotcount.counting.holdout import hold_out
-from dotcount.counting.superpixel import SuperpixelModel, boxes_from_density
-from dotcount.counting.thresholds import best_threshold
-from dotcount.counting.tiling import find_in
+from dotcount.counter.fitting import fit_samples
 from dotcount.data.datasets import load_dataset
 from dotcount.data.metrics import centres, hits, match_boxes, match_points
 from dotcount.data.sample import Sample, square_boxes
+from dotcount.detector.model import DetectorRecipe
 from dotcount.experiments.records import Record, Run
-from dotcount.methods.localisation import local_maxima, sliding_windows
-from dotcount.methods.saliency import merge_by_density, select_salient
+from dotcount.learning.holdout import hold_out
+from dotcount.learning.thresholds import best_threshold
+from dotcount.learning.tiling import find_in
+from dotcount.sod.baselines import Boxes, FasterRcnn, HogSvm
+from dotcount.sod.localisation import local_maxima, sliding_windows
+from dotcount.sod.pipeline import SuperpixelModel, boxes_from_density
+from dotcount.sod.saliency import merge_by_density, select_salient
 
 IOUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 VERSIONS = {"detector": 1, "paper": 1, "hog": 1, "faster_rcnn": 1, "true_dots": 1}

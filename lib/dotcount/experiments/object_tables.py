@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dotcount.counting.detector import DetectorRecipe
+from dotcount.detector.model import DetectorRecipe
 from dotcount.experiments.object_runs import IOUS, ObjectRun
 from dotcount.experiments.table import Row
 

@@ -14,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from dotcount.counting.model import from_plain
 from dotcount.data.datasets import REPOSITORY, committed_facts
-from dotcount.devices import describe_device
 from dotcount.errors import InputError
 from dotcount.files import write_text
+from dotcount.learning.devices import describe_device
+from dotcount.learning.model import from_plain
 
 Record = dict[str, Any]
 FORMAT = 1

@@ -7,12 +7,12 @@ import pandas as pd
 import tifffile
 from PIL import Image
 
-from dotcount.data.labels import read_labels
 from dotcount.data.metrics import match_boxes
 from dotcount.data.sample import square_boxes
 from dotcount.experiments.references import dense_box_matches
 from dotcount.experiments.speed_methods import Figures, mosaic, quick_counter, scenes
 from dotcount.experiments.timing import process, race, seconds
+from dotcount.formats.labels import read_labels
 
 
 def start_up(folder: Path) -> Figures:

@@ -10,22 +10,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dotcount.counting.baselines import CPU, FasterRcnn
-from dotcount.counting.counter import Counter
-from dotcount.counting.crowd import CrowdModel
-from dotcount.counting.detector import DetectorRecipe
-from dotcount.counting.fitting import fit_samples
-from dotcount.counting.recipes import ADSCNET_GPU, vary
+from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
+from dotcount.adscnet.model import CrowdModel
+from dotcount.adscnet.recipes import ADSCNET_GPU, vary
+from dotcount.adscnet.self_correction import SelfCorrectionLoss
+from dotcount.counter.counter import Counter
+from dotcount.counter.fitting import fit_samples
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
-from dotcount.devices import mixed_precision
+from dotcount.detector.model import DetectorRecipe
 from dotcount.experiments.object_runs import ObjectRun
 from dotcount.experiments.references import deform_reference, literal_self_correction
 from dotcount.experiments.statistics import metric_of
 from dotcount.experiments.timing import process, race, seconds
-from dotcount.methods.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
-from dotcount.methods.saliency import superpixels
-from dotcount.methods.self_correction import SelfCorrectionLoss
+from dotcount.learning.devices import mixed_precision
+from dotcount.sod.baselines import CPU, FasterRcnn
+from dotcount.sod.saliency import superpixels
 
 Figures = dict[str, float]
 SIZE = 27

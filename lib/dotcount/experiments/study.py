@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dotcount.counting.fanout import fan_out
+from dotcount.counter.fanout import fan_out
 from dotcount.data.datasets import REPOSITORY, is_obtainable
-from dotcount.devices import pick_device
 from dotcount.errors import InputError, say
 from dotcount.experiments import best_counter, crowd_tables, object_tables, speed
 from dotcount.experiments.records import Record, Run, read_record, write_record
 from dotcount.experiments.statistics import Columns, metric_of
 from dotcount.experiments.table import MOST_SEEDS, SCALES, Row
 from dotcount.files import PathLike, write_text
+from dotcount.learning.devices import pick_device
 
 # In the order in which they are run when time is short.
 TABLES: dict[str, Callable[[str], list[Row]]] = {

@@ -1,0 +1,1 @@
+"""ADSCNet (Bai et al., CVPR 2020)."""

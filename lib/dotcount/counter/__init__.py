@@ -1,0 +1,1 @@
+"""The tool: fitting a counter, counting images and folders, and scoring the result."""

@@ -1,1 +1,0 @@
-"""Fitting the methods to labelled images, and counting with the result."""

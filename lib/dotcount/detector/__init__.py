@@ -1,0 +1,1 @@
+"""Our detector, which learns boxes from the outlines that it fits round dots."""

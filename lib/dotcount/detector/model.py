@@ -1,0 +1,164 @@
+"""Boxes from dots: fit an outline round each training dot, then teach a small network those outlines' boxes."""
+
+import copy
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.spatial import KDTree
+from torch import Tensor, nn
+
+from dotcount.data.metrics import count_error, suppress
+from dotcount.data.sample import Sample
+from dotcount.detector.clutter import Clutter
+from dotcount.detector.network import CentreNet, centre_loss, decode
+from dotcount.detector.outlines import fit_outlines, outline_boxes
+from dotcount.formats.levels import Levels
+from dotcount.learning.backbones import fold_batch_norm
+from dotcount.learning.crops import Augmentation, Crops
+from dotcount.learning.devices import fast_dtype, forward
+from dotcount.learning.model import Found, Model, from_plain
+from dotcount.learning.rescaling import Rescaling
+from dotcount.learning.thresholds import best_threshold
+from dotcount.learning.tiling import find_in
+from dotcount.learning.training import Schedule, train
+
+LOWEST_THRESHOLD = 0.1
+ENOUGH_DOTS = 400  # with fewer held out, training images help to set the threshold
+
+
+@dataclass(frozen=True)
+class DetectorRecipe:
+    backbone: str = "resnet18.tv_in1k"
+    width: int = 48
+    working_sizes: tuple[float, float] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
+    small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
+    crop_px: int = 96
+    clutter: tuple[int, int] = (1, 3)  # crops of each batch whose ground is covered, and strewn, with clutter
+    schedule: Schedule = Schedule(
+        steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
+    )
+    augmentation: Augmentation = Augmentation(
+        zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
+    )
+
+    def lasting(self, steps: int) -> Self:
+        return replace(self, schedule=replace(self.schedule, steps=steps))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    object_size: float
+    rescaling: Rescaling
+    threshold: float = LOWEST_THRESHOLD
+    mass_gain: float = 0.0  # above 0, a detection counts as the density round it times this, not as 1
+
+
+class Detector(Model):
+    method = "detector"
+
+    def __init__(
+        self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True
+    ) -> None:
+        self.recipe, self.tuned, self.device = recipe, tuned, device
+        self.align, self.zoom = tuned.rescaling.align, tuned.rescaling.zoom
+        self.cell, self.halo, self.tile = self.align / 4, 3 * self.align, self.align * min(32, 4096 // self.align + 1)
+        self.working_size = tuned.object_size * self.zoom
+        self.network = CentreNet(recipe.backbone, recipe.width, pretrained).eval()
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
+    def trained(
+        cls,
+        samples: Sequence[Sample],
+        size: float,
+        recipe: DetectorRecipe,
+        seed: int,
+        device: torch.device,
+        seconds: float = math.inf,
+    ) -> Self:
+        deadline = time.perf_counter() + seconds
+        outlines = fit_outlines(samples, size)
+        boxes = outline_boxes(np.concatenate(outlines))
+        small = max(np.quantile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), 0.2), 1)
+        working_size = np.clip(recipe.small_object_px * size / small, *recipe.working_sizes)
+        model = cls(recipe, Calibration(size, Rescaling.learn(samples, working_size / size)), device)
+        crops = Crops(
+            model.tuned.rescaling.for_training(samples, device),
+            [fitted * model.zoom for fitted in outlines],
+            recipe.crop_px,
+            recipe.augmentation,
+            seed,
+            weights=np.array([float(sample.size.prod()) for sample in samples]),
+            margin=model.working_size / 2,
+        )
+        clutter = Clutter(recipe.crop_px, model.working_size, seed, device)
+
+        def step(progress: float) -> dict[str, Tensor]:
+            inputs, shapes = crops.draw(recipe.schedule.batch)
+            clutter.add_to(inputs, shapes, *recipe.clutter)
+            return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
+
+        train(model.network, step, recipe.schedule, deadline - time.perf_counter())
+        return model
+
+    def calibrate(self, held: Sequence[Sample], training: Sequence[Sample]) -> None:
+        """Set the threshold from dots. Where objects overlap so that detections miscount them, count by density."""
+        samples = [*held, *training] if sum(len(sample.points) for sample in held) < ENOUGH_DOTS else held
+        self.tuned = replace(self.tuned, threshold=LOWEST_THRESHOLD, mass_gain=0.0)
+        found = [find_in(self, sample) for sample in samples]
+        scored = [(f.points, f.scores) for f in found]
+        threshold = best_threshold(scored, samples, self.tuned.object_size / 2, LOWEST_THRESHOLD, balance=0.3)
+        self.tuned = replace(self.tuned, threshold=threshold)
+
+        kept = [f[f.scores > threshold] for f in found]
+        true = np.concatenate([_by_quarter(sample, sample.points) for sample in samples])
+        ones = np.concatenate([_by_quarter(sample, f.points) for f, sample in zip(kept, samples)])
+        masses = np.concatenate([_by_quarter(sample, f.points, self._masses(f)) for f, sample in zip(kept, samples)])
+        gain = true.sum() / max(masses.sum(), 1e-6)
+        if true.sum() >= 200 and count_error(ones, true) > max(6, 1.4 * count_error(gain * masses, true)):
+            self.tuned = replace(self.tuned, mass_gain=float(gain))
+
+    @torch.no_grad()
+    def find(self, pixels: np.ndarray, levels: Levels) -> Found:
+        image = self.tuned.rescaling(pixels, levels, self.device).to(fast_dtype(self.device))
+        decoded = decode(self._streamlined(image)[0], self.working_size, self.tuned.threshold)
+        points, scores, boxes = (part.cpu().numpy().astype(float) for part in decoded[:3])
+        density = F.avg_pool2d(decoded[3][None], 4, divisor_override=1)[0].cpu().numpy()
+        size = pixels.shape[1::-1]
+        points, boxes = points / self.zoom, np.clip(boxes / self.zoom, 0, size * 2)
+        found = Found(np.clip(points, 0, size), scores, boxes, density, np.ones(len(points)))
+        found = found[suppress(boxes, scores, 0.4) & (points < np.add(size, 1 / self.zoom)).all(1)]
+        return replace(found, shares=self.tuned.mass_gain * self._masses(found)) if self.tuned.mass_gain else found
+
+    @cached_property
+    def _streamlined(self) -> nn.Module:
+        """The trained network as it predicts fastest: batch norms folded away, weights in the fast precision."""
+        return fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device))
+
+    def _masses(self, found: Found) -> np.ndarray:
+        """The density within one object size of each detection. Empty ground, being near none, adds nothing."""
+        cells = np.argwhere(found.density > 0)
+        middles = (cells[:, ::-1] + 0.5) * self.cell
+        nearest = KDTree(found.points).query(middles, distance_upper_bound=self.tuned.object_size)[1]
+        return np.bincount(nearest, found.density[tuple(cells.T)], len(found.points) + 1)[:-1]
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {"recipe": asdict(self.recipe), "tuned": asdict(self.tuned)}, self.network.state_dict()
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
+        recipe, tuned = from_plain(DetectorRecipe, settings["recipe"]), from_plain(Calibration, settings["tuned"])
+        model = cls(recipe, tuned, device, pretrained=False)
+        model.network.load_state_dict(weights)
+        return model
+
+
+def _by_quarter(sample: Sample, points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    return np.bincount((points > sample.size / 2) @ (1, 2), weights, 4)

@@ -1,0 +1,79 @@
+"""What the three methods have in common once fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar, get_origin, get_type_hints
+
+import numpy as np
+from torch import Tensor
+
+from dotcount.formats.levels import Levels
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The objects in some pixels."""
+
+    points: np.ndarray  # [K,2]
+    scores: np.ndarray  # [K]
+    boxes: np.ndarray | None  # [K,4]
+    density: np.ndarray  # [h,w], objects per cell
+    shares: np.ndarray | None  # [K], what each object adds to the count; None when the density's sum is the count
+
+    def __getitem__(self, keep: np.ndarray) -> "Found":
+        boxes, shares = (None if column is None else column[keep] for column in (self.boxes, self.shares))
+        return Found(self.points[keep], self.scores[keep], boxes, self.density, shares)
+
+    def moved(self, x: int, y: int) -> "Found":
+        boxes = None if self.boxes is None else self.boxes + (x, y, x, y)
+        return replace(self, points=self.points + (x, y), boxes=boxes)
+
+    def without_density(self) -> "Found":
+        return replace(self, density=np.zeros((0, 0)))
+
+    @staticmethod
+    def joined(parts: Sequence["Found"], density: np.ndarray) -> "Found":
+        def column(name: str) -> Any:
+            return None if getattr(parts[0], name) is None else np.concatenate([getattr(p, name) for p in parts])
+
+        return Found(column("points"), column("scores"), column("boxes"), density, column("shares"))
+
+    @property
+    def count(self) -> float:
+        return float((self.density if self.shares is None else self.shares).sum(dtype=np.float64))
+
+
+class Model(ABC):
+    """Finds objects in a window of an image. The attributes tell the tiler how to cut, in pixels of the image."""
+
+    method: ClassVar[str]
+    cell: float  # the side of a density cell
+    align: int  # windows start at multiples of this, itself a whole number of cells
+    halo: int  # the context that an object needs
+    tile: int  # the side of a window that fits in memory with ease
+
+    @abstractmethod
+    def find(self, pixels: np.ndarray, levels: Levels) -> Found: ...
+
+    @abstractmethod
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Settings for JSON, and weights."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: Any) -> Self: ...
+
+
+def from_plain(kind: type[T], plain: dict[str, Any]) -> T:
+    """The inverse of `dataclasses.asdict` after a trip through JSON. A setting that is absent takes its default."""
+    hints, values = get_type_hints(kind), dict(plain)
+    for field in fields(kind):  # type: ignore[arg-type]
+        hint = hints[field.name]
+        if field.name in values and isinstance(hint, type) and is_dataclass(hint):
+            values[field.name] = from_plain(hint, values[field.name])
+        elif field.name in values and get_origin(hint) is tuple:
+            values[field.name] = tuple(values[field.name])
+    return kind(**values)

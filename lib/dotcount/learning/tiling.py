@@ -1,0 +1,59 @@
+"""Running a model over an image of any size, a window at a time."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+from dotcount.data.sample import Sample
+from dotcount.formats.images import Raster
+from dotcount.formats.levels import Levels
+from dotcount.formats.regions import Region
+from dotcount.learning.model import Found, Model
+
+MAX_DENSITY_CELLS = 16_000_000  # the density map of a larger image is summed into coarser cells
+
+
+def find_all(model: Model, image: Raster, region: Region | None, levels: Levels) -> tuple[Found, float]:
+    """The objects in an image, or in a region of it, and the side of the density map's cells in pixels.
+
+    Windows overlap by the model's halo, and each answers for its core alone. They share one grid and one contrast
+    setting, so a core's output is what a pass over the whole image would give there.
+    """
+    height, width = image.shape[:2]
+    rows, columns = math.ceil(height / model.cell), math.ceil(width / model.cell)
+    pool = math.ceil(math.sqrt(rows * columns / MAX_DENSITY_CELLS))
+    density = np.zeros((-(-rows // pool), -(-columns // pool)), np.float32)
+    parts = []
+    windows = [(y, x) for y in _spans(height, model) for x in _spans(width, model)]
+    for (ys, top, bottom), (xs, left, right) in (
+        tqdm(windows, "tiles", leave=False, delay=5) if windows[4:] else windows
+    ):
+        found = model.find(image[ys, xs], levels).moved(xs.start, ys.start)
+        x, y = found.points.T
+        own = (x >= left) & ((x < right) | (right == width)) & (y >= top) & ((y < bottom) | (bottom == height))
+        parts.append(found[own if region is None else own & region.contains(found.points)].without_density())
+
+        down, across = (
+            np.arange(round(a / model.cell), math.ceil(b / model.cell)) for a, b in ((top, bottom), (left, right))
+        )
+        core = found.density[np.ix_(down - round(ys.start / model.cell), across - round(xs.start / model.cell))]
+        if region is not None:
+            middles = (np.stack(np.meshgrid(across, down), -1).reshape(-1, 2) + 0.5) * model.cell
+            core = core * region.contains(np.minimum(middles, (width - 0.5, height - 0.5))).reshape(core.shape)
+        np.add.at(density, np.ix_(down // pool, across // pool), core)
+    return Found.joined(parts, density), model.cell * pool
+
+
+def find_in(model: Model, sample: Sample) -> Found:
+    region = None if sample.mask is None else Region(sample.mask)
+    return find_all(model, sample.dots_only().image, region, sample.levels)[0]
+
+
+def _spans(length: int, model: Model) -> Iterator[tuple[slice, int, int]]:
+    """Along one axis: each window, and the start and end of its core. Cores are of about equal length."""
+    pieces = 1 if length <= model.tile + 2 * model.halo else math.ceil(length / model.tile)
+    step = math.ceil(length / pieces / model.align) * model.align
+    for start in range(0, length, step):
+        yield slice(max(start - model.halo, 0), start + step + model.halo), start, min(start + step, length)

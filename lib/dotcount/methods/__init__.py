@@ -1,1 +1,0 @@
-"""The methods of both papers and their parts, each checkable against its equations."""

@@ -1,0 +1,1 @@
+"""Small object detection from density and saliency (Zhou, Zou and Wang), and that paper's baselines."""
