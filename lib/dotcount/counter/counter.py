@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from dotcount.adscnet.model import CrowdModel
+from dotcount.counter.crowd import CrowdModel
 from dotcount.counter.result import Result
 from dotcount.detector.model import Detector
 from dotcount.errors import InputError

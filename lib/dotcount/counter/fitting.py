@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dotcount.adscnet.model import CrowdModel
-from dotcount.adscnet.recipes import BEST_CPU, BEST_GPU
 from dotcount.counter.counter import MODELS, Counter, Report
+from dotcount.counter.crowd import fit_crowd
 from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import count_error, f1, hits, match_points, spacing
 from dotcount.data.sample import Sample
@@ -91,7 +90,7 @@ def fit_samples(
         model: Model
         if method == "adscnet":
             held = thin(held, 0.06e6 * seconds, 10**6, 768, seed)
-            model = _fit_crowd(training, seed, device, seconds, left)
+            model = fit_crowd(training, seed, device, minutes, left)
         else:
             area = size**2 * min(seconds, 120)  # budgets in pixels grow with the objects, whose images are shrunk
             training, held = (
@@ -126,18 +125,6 @@ def _choose(
     if point_f1 >= 70:
         return "detector", f"the objects are close, but a trial told them apart with point F1 {point_f1:.0f}"
     return "adscnet", f"a dense crowd, in which a trial detector reached a point F1 of only {point_f1:.0f}"
-
-
-def _fit_crowd(training: Sequence[Sample], seed: int, device: torch.device, seconds: float, left: float) -> CrowdModel:
-    recipe = BEST_GPU if device.type == "cuda" else BEST_CPU
-    training = thin(training, 250e6, 10**7, 1024, seed)
-    # More than some forty passes over a few images only memorises them.
-    passes = 40 * sum(sample.size.prod() for sample in training) / (recipe.schedule.batch * recipe.crop_px**2)
-    steps = round(min(recipe.schedule.steps * seconds / 120, max(passes, 600)))
-    model = CrowdModel(replace(recipe, schedule=replace(recipe.schedule, steps=max(steps, 20))), device)
-    order = np.random.default_rng(seed).permutation(len(training))  # time may run out before all are read
-    model.fit([training[n] for n in order], seed, left * 0.94)
-    return model
 
 
 def _score(model: Model, samples: Sequence[Sample], radius: float) -> tuple[float, float]:
