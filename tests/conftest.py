@@ -29,7 +29,7 @@ def scenes():
 @pytest.fixture(scope="session")
 def counter(scenes):
     recipe = DetectorRecipe().lasting(150)
-    return fit_samples(scenes, "auto", None, None, 0, torch.device("cpu"), recipe, hurry=False)
+    return fit_samples(scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipe=recipe)
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,8 @@ import tifffile
 import torch
 from dotcount.adscnet.model import CrowdModel
 from dotcount.adscnet.recipes import vary
+from dotcount.counter.choosing import choose_method
 from dotcount.counter.counter import Counter
-from dotcount.counter.fitting import _choose
 from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import f1, hits, match_boxes, match_points
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
@@ -144,9 +144,9 @@ def test_auto_takes_clumps_in_a_sparse_scene_for_separate_objects():
     clumps = np.repeat([(x, y) for x in (30, 95, 160) for y in (30, 95, 160)], 3, axis=0) + np.tile(
         [(0, 0), (4, 0), (0, 4)], (9, 1)
     )
-    assert _choose([replace(NEW, points=clumps)], 10, 0, torch.device("cpu"), 1)[0] == "detector"
+    assert choose_method([replace(NEW, points=clumps)], 10, 0, torch.device("cpu"))[0] == "detector"
 
 
 def test_auto_takes_an_unresolvable_crowd_for_a_density():
     crowd = replace(NEW, points=np.random.default_rng(0).uniform(0, 192, (1500, 2)))
-    assert _choose([crowd], 16, 0, torch.device("cpu"), float("inf"))[0] == "adscnet"
+    assert choose_method([crowd], 16, 0, torch.device("cpu"))[0] == "adscnet"

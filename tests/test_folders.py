@@ -4,7 +4,9 @@ import dotcount
 import numpy as np
 import pandas as pd
 import pytest
-from dotcount.counter.counter import Counter, Report
+from dotcount.counter import folder
+from dotcount.counter.counter import Counter
+from dotcount.counter.report import Report
 from dotcount.data.scenes import save_scenes
 
 
@@ -27,15 +29,15 @@ def test_a_folder_gives_each_image_its_own_count(counter, images, write):
 
 
 def test_an_interrupted_run_keeps_what_it_finished_and_carries_on(counter, images, tmp_path, monkeypatch):
-    predict, seen, stop = Counter.predict, [], ["scene_103.png"]
+    predict, seen, stop = folder.count_image, [], ["scene_103.png"]
 
-    def watched(self, path, *options):
+    def watched(model, report, path, **options):
         if path.name in stop:
             raise KeyboardInterrupt
         seen.append(path.name)
-        return predict(self, path, *options)
+        return predict(model, report, path, **options)
 
-    monkeypatch.setattr(Counter, "predict", watched)
+    monkeypatch.setattr(folder, "count_image", watched)
     with pytest.raises(KeyboardInterrupt):
         counter.predict_folder(images, tmp_path / "out")
     assert len(pd.read_csv(tmp_path / "out/counts.csv")) == 3

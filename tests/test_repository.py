@@ -3,6 +3,7 @@ import json
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from dotcount import cli
 from dotcount.counter import fitting
 from dotcount.data.scenes import Scene, save_scenes
+from dotcount.detector.model import DetectorRecipe
 from dotcount.experiments import report
 from dotcount.experiments.study import TABLES, Study
 from typer.testing import CliRunner
@@ -22,7 +24,7 @@ LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], [
 @pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(fitting.DEFAULT_MINUTES, "detector", 0.02)
+    monkeypatch.setattr(fitting, "fit_samples", partial(fitting.fit_samples, recipe=DetectorRecipe().lasting(60)))
     save_scenes(tmp_path, range(3), Scene(objects=(9, 12), gap=2.5))
     shutil.copy("images/scene_000.png", "new.jpg")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):

@@ -35,7 +35,7 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     method: Method = Method.auto,
     object_size: Annotated[float | None, Option(help="In pixels; by default estimated from the dots.")] = None,
-    minutes: Annotated[float | None, Option(help="The time to spend; by default 1 to 4.")] = None,
+    minutes: Annotated[float | None, Option(help="The time to spend; by default the steps are fixed.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     classes: Classes = None,
     channel: Channel = None,
@@ -43,8 +43,8 @@ def fit(
     device: Device = None,
 ) -> None:
     """Learn to count from images with a dot on each object."""
-    from dotcount.counter.counter import check_destination
     from dotcount.counter.fitting import fit
+    from dotcount.counter.model_file import check_destination
 
     check_destination(output)
     options = {"object_size": object_size, "minutes": minutes, "classes": classes, "channel": channel, "region": region}

@@ -15,14 +15,16 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from dotcount.counter.counter import Counter
+from dotcount.counter.counting import count_image
 from dotcount.counter.fanout import fan_out
 from dotcount.counter.journal import append_to_journal, read_journal
+from dotcount.counter.report import Report
 from dotcount.errors import InputError, say
 from dotcount.files import replacing
 from dotcount.formats.images import RESULTS_MARKER, find_images
 from dotcount.formats.regions import Region
 from dotcount.formats.spreadsheet import guard, read_csv
+from dotcount.learning.model import Model
 
 OUTPUTS = ("counts.csv", "objects.csv", "overlays")
 
@@ -45,7 +47,9 @@ class FolderResult:
 
 
 def count_folder(
-    counter: Counter,
+    model: Model,
+    report: Report,
+    fingerprint: str,
     images: Path,
     out: Path,
     *,
@@ -59,12 +63,12 @@ def count_folder(
     paths = find_images(images)
     region = None if region is None else Region(region)
     job = {
-        "model": counter.fingerprint(),
+        "model": fingerprint,
         "region": region and hashlib.sha256(region.fingerprint()).hexdigest()[:16],
         "channel": channel,
         "images": os.path.relpath(images.resolve(), out.resolve()),
-        "object_size": counter.report.object_size,
-        "classes": counter.report.classes,
+        "object_size": report.object_size,
+        "classes": report.classes,
     }
     _claim(out, job, overwrite)
     stamps = {name: _stamp(path) for name, path in paths.items()}
@@ -78,7 +82,7 @@ def count_folder(
         say(f"{len(paths) - len(todo):,} of {len(paths):,} images were counted already.")
 
     failed = {}
-    work = partial(_count_one, counter, region, channel, overlays)
+    work = partial(_count_one, model, report, region, channel, overlays)
     try:
         with closing(fan_out(work, todo, scheduler, threads=2)) as answers:
             for (name, _), answer in tqdm(answers, "counting", len(todo), leave=False, unit="image"):
@@ -97,12 +101,12 @@ def count_folder(
 
 
 def _count_one(
-    counter: Counter, region: Region | None, channel: int | None, overlays: bool, image: tuple[str, Path]
+    model: Model, report: Report, region: Region | None, channel: int | None, overlays: bool, image: tuple[str, Path]
 ) -> tuple[dict[str, Any], bytes] | str:
     """An image's journal entry and overlay, or what is wrong with it."""
     overlay = io.BytesIO()
     try:
-        result = counter.predict(image[1], region, channel)
+        result = count_image(model, report, image[1], region=region, channel=channel)
         if overlays:
             result.overlay().save(overlay, "JPEG", quality=90, subsampling=0)
     except InputError as error:

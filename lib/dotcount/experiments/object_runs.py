@@ -94,7 +94,9 @@ class ObjectRun(Run):
         if self.method == "detector":
             # The steps are fixed, and the clock is given no say, so that a record does not depend on the machine.
             method, given = ("auto", None) if self.like_a_user else ("detector", size)
-            counter = fit_samples(training, method, given, None, self.seed, device, self.recipe, hurry=False)
+            counter = fit_samples(
+                training, method=method, object_size=given, seed=self.seed, device=device, recipe=self.recipe
+            )
             figures["object_size"] = counter.report.object_size or 0
 
             def detect(sample: Sample) -> dict[str, Output]:

@@ -39,7 +39,9 @@ def scenes() -> list[Sample]:
 
 @cache
 def quick_counter(method: str = "detector") -> Counter:
-    return fit_samples(scenes(), method, SIZE, None, 0, CPU, DetectorRecipe().lasting(150))
+    return fit_samples(
+        scenes(), method=method, object_size=SIZE, seed=0, device=CPU, recipe=DetectorRecipe().lasting(150)
+    )
 
 
 def mosaic(megapixels: float) -> np.ndarray:
@@ -150,7 +152,7 @@ def detector_predict(megapixels: float, proposals: int) -> Figures:
 def superpixel_predict(megapixels: float) -> Figures:
     image = mosaic(megapixels)
     start = time.perf_counter()
-    counter = fit_samples(scenes(), "superpixel", SIZE, None, 0, CPU)
+    counter = fit_samples(scenes(), method="superpixel", object_size=SIZE, seed=0, device=CPU)
     fitting, unit = time.perf_counter() - start, image.astype(np.float32) / 255
     figures = race(lambda: counter.predict(image), lambda: superpixels(unit, SIZE))
     return figures | {

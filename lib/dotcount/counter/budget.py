@@ -1,0 +1,78 @@
+"""How much a fit may spend. By default its pixels and steps are fixed; only `minutes` gives the clock a say."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from dotcount.data.sample import Sample
+from dotcount.learning.holdout import thin
+
+TRAINING_SHARE = 0.88  # of the minutes; scoring and saving take the rest
+DETECTOR_RECIPE_MINUTES = 1.25  # what the steps of the detector's recipe take on two cores
+
+# A fit reads all the pixels below unless it is given fewer minutes than these, and then reads a share of them.
+OBJECT_MINUTES = 2
+CROWD_MINUTES = 4
+
+# Images of separate objects are resized by their objects' size, so their pixels are counted in squares of that size.
+TRAINING_OBJECT_AREAS = {"detector": 120_000, "superpixel": 60_000}
+VALIDATION_OBJECT_AREAS = {"detector": 36_000, "superpixel": 18_000}
+CALIBRATION_OBJECT_AREAS = 12_000
+MOST_DOTS = 15_000
+CALIBRATION_DOTS = 2000
+TILE_IN_OBJECT_SIZES = 24
+
+CROWD_VALIDATION_PIXELS = 14_400_000
+SCORED_TRAINING_PIXELS = 5_000_000
+SCORED_DOTS = 1_000_000
+SCORED_TILE_PX = 768
+
+SIZE_ESTIMATE_PIXELS = 30_000_000
+SIZE_ESTIMATE_DOTS = 20_000
+SIZE_ESTIMATE_TILE_PX = 1024
+
+
+@dataclass(frozen=True)
+class Budget:
+    minutes: float | None
+    seed: int  # chooses the tiles, where there are more pixels than the budget allows
+    start: float = field(default_factory=time.perf_counter)
+
+    def seconds_left(self) -> float:
+        """For training."""
+        if self.minutes is None:
+            return math.inf
+        return max(TRAINING_SHARE * 60 * self.minutes - (time.perf_counter() - self.start), 1)
+
+    def detector_steps(self, recipe_steps: int) -> int:
+        if self.minutes is None:
+            return recipe_steps
+        return math.ceil(recipe_steps * self.minutes / DETECTOR_RECIPE_MINUTES)
+
+    def for_size_estimate(self, samples: Sequence[Sample]) -> list[Sample]:
+        return thin(
+            samples, pixels=SIZE_ESTIMATE_PIXELS, dots=SIZE_ESTIMATE_DOTS, side=SIZE_ESTIMATE_TILE_PX, seed=self.seed
+        )
+
+    def for_training(self, samples: Sequence[Sample], method: str, object_size: float) -> list[Sample]:
+        return self._object_tiles(samples, object_size, areas=TRAINING_OBJECT_AREAS[method], dots=MOST_DOTS)
+
+    def for_calibration(self, samples: Sequence[Sample], object_size: float) -> list[Sample]:
+        return self._object_tiles(samples, object_size, areas=CALIBRATION_OBJECT_AREAS, dots=CALIBRATION_DOTS)
+
+    def for_validation(self, samples: Sequence[Sample], method: str, object_size: float) -> list[Sample]:
+        if method != "adscnet":
+            return self._object_tiles(samples, object_size, areas=VALIDATION_OBJECT_AREAS[method], dots=MOST_DOTS)
+        pixels = CROWD_VALIDATION_PIXELS * self._share_of(CROWD_MINUTES)
+        return thin(samples, pixels=pixels, dots=SCORED_DOTS, side=SCORED_TILE_PX, seed=self.seed)
+
+    def for_scoring_training(self, samples: Sequence[Sample]) -> list[Sample]:
+        return thin(samples, pixels=SCORED_TRAINING_PIXELS, dots=SCORED_DOTS, side=SCORED_TILE_PX, seed=self.seed)
+
+    def _object_tiles(self, samples: Sequence[Sample], object_size: float, *, areas: int, dots: int) -> list[Sample]:
+        pixels = areas * object_size**2 * self._share_of(OBJECT_MINUTES)
+        return thin(samples, pixels=pixels, dots=dots, side=int(TILE_IN_OBJECT_SIZES * object_size), seed=self.seed)
+
+    def _share_of(self, full_minutes: float) -> float:
+        return 1.0 if self.minutes is None else min(self.minutes / full_minutes, 1.0)
