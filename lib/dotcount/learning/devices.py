@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"device {name} is not available here; try cpu") from error
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Copy to the device without waiting for the work that it has queued."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
