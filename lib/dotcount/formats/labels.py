@@ -29,6 +29,7 @@ class Labels:
     marks: dict[str, Marks]
     classes: dict[str, int]  # every class in the files with its count, picked or not
     unlabelled: int
+    passed_over: tuple[str, ...] = ()  # with `partly`: the labelled images that are not among those given
 
     def to_dataframe(self) -> pd.DataFrame:
         """The columns image, x and y. An empty image has one row with both blank."""
@@ -67,7 +68,11 @@ def match_labels(
     paths = {name: path for name, path in paths.items() if not masks or path.resolve() not in masks}
     found: dict[str, Marks] = {}
     sources: dict[str, str] = {}
+    passed_over = []
     for name, marks, file in _named_marks(files, paths, labels, partly):
+        if name is None:
+            passed_over.append(marks.image or file.name)
+            continue
         source = f"{file}" + (f" (as {marks.image})" if marks.image else "")
         if name in found:
             raise InputError(f"{name} is labelled twice, in {sources[name]} and in {source}; keep one")
@@ -79,7 +84,7 @@ def match_labels(
     if len(points) and points.max() <= 1:
         raise InputError(f"{labels}: the coordinates all lie between 0 and 1, so look normalised; pixels are needed")
     found, counts = _pick_classes(dict(sorted(found.items())), classes, labels)
-    return Labels({name: paths[name] for name in found}, found, counts, len(paths) - len(found))
+    return Labels({name: paths[name] for name in found}, found, counts, len(paths) - len(found), tuple(passed_over))
 
 
 def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
@@ -101,7 +106,7 @@ def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
 
 def _named_marks(
     files: list[Path], paths: Mapping[str, Path], labels: Path, partly: bool
-) -> Iterator[tuple[str, Marks, Path]]:
+) -> Iterator[tuple[str | None, Marks, Path]]:
     names, skipped = ImageNames(paths), []
     for file in files:
         try:
@@ -116,11 +121,11 @@ def _named_marks(
             name = names.named_like(file) if marks.image is None else names.written_as(marks.image, where)
             if name is None and marks.image is None and file == labels and len(paths) == 1:
                 name = next(iter(paths))
-            if name is not None:
+            if name is not None or partly:
                 yield name, marks, file
-            elif marks.image is None and not partly:
+            elif marks.image is None:
                 raise InputError(f"{file}: its image was not found; name the file after it, or add an image column")
-            elif not partly:
+            else:
                 raise InputError(f"{where}: the image {marks.image} was not found")
     if len(skipped) == len(files):
         raise UnknownFormat(labels)
