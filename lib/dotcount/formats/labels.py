@@ -2,20 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from dotcount.errors import InputError, say
 from dotcount.files import PathLike, visible_files
-from dotcount.formats.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, find_images, image_geometry, open_image
+from dotcount.formats.images import IMAGE_SUFFIXES, find_images, open_image
 from dotcount.formats.naming import ImageNames
+from dotcount.formats.placing import place
 from dotcount.formats.readers import READERS, read_marks
+from dotcount.formats.readers.lines import CLASS_LIST
 from dotcount.formats.readers.marks import Marks, UnknownFormat
 
 MASK_NAME = re.compile(r"dots?\d*$|^dots[ _-]", re.IGNORECASE)
@@ -29,7 +31,13 @@ class Labels:
     marks: dict[str, Marks]
     classes: dict[str, int]  # every class in the files with its count, picked or not
     unlabelled: int
-    passed_over: tuple[str, ...] = ()  # with `partly`: the labelled images that are not among those given
+    on_other_slices: int  # dots that are left out
+    passed_over: tuple[str, ...]  # with `partly`: the labelled images that are not among those given
+
+    @property
+    def repeats(self) -> int:
+        """How many dots lie exactly on an earlier one."""
+        return sum(int(pd.DataFrame(marks.points).duplicated().sum()) for marks in self.marks.values())
 
     def to_dataframe(self) -> pd.DataFrame:
         """The columns image, x and y. An empty image has one row with both blank."""
@@ -48,43 +56,69 @@ class Labels:
         text = f"{sum(counts):,} dots on {len(counts):,} images ({counts.count(0)} labelled as empty)"
         if self.unlabelled:
             text += f"; {self.unlabelled:,} unlabelled images are left out"
+        if self.on_other_slices:
+            text += f"; {self.on_other_slices:,} dots on other slices are left out"
+        if repeats := self.repeats:
+            text += f"\nExact repeats of another dot: {repeats:,}. Each counts as one more object."
         if len(self.classes) > 1:
             listed = ", ".join(f"{name or '(none)'} ({count:,})" for name, count in self.classes.items())
             text += f"\nClasses: {listed}. Those picked with --class, or else all, are counted together."
         return text
 
 
-def read_labels(images: PathLike, labels: PathLike, classes: Sequence[str] | str | None = None) -> Labels:
-    """Read a label file, or a folder of them, for the images in a file or folder. `classes` picks some by name."""
-    return match_labels(find_images(images), Path(labels), classes)
+def read_labels(
+    images: PathLike, labels: PathLike, classes: Sequence[str] | str | None = None, channel: int | None = None
+) -> Labels:
+    """Read a label file, or a folder of them, for the images in a file or folder.
+
+    `classes` picks some by name, and `channel` the dots on one slice of a stack, counting from 0.
+    """
+    return match_labels(find_images(images), Path(labels), classes, channel=channel)
 
 
 def match_labels(
-    paths: Mapping[str, Path], labels: Path, classes: Sequence[str] | str | None = None, partly: bool = False
+    paths: Mapping[str, Path],
+    labels: Path,
+    classes: Sequence[str] | str | None = None,
+    partly: bool = False,
+    channel: int | None = None,
 ) -> Labels:
     """With `partly`, labels for other images are passed over, and images that are not on disk go unchecked."""
     files = _label_files(labels, paths)
-    masks = {file.resolve() for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
-    paths = {name: path for name, path in paths.items() if not masks or path.resolve() not in masks}
+    if masks := {file.resolve() for file in files if file.suffix.lower() in IMAGE_SUFFIXES}:
+        paths = {name: path for name, path in paths.items() if path.resolve() not in masks}
     found: dict[str, Marks] = {}
     sources: dict[str, str] = {}
     passed_over = []
+    on_other_slices = 0
     for name, marks, file in _named_marks(files, paths, labels, partly):
         if name is None:
             passed_over.append(marks.image or file.name)
             continue
-        source = f"{file}" + (f" (as {marks.image})" if marks.image else "")
+        source = f"{file} (as {marks.image})" if marks.image else str(file)
         if name in found:
             raise InputError(f"{name} is labelled twice, in {sources[name]} and in {source}; keep one")
-        unchecked = partly and marks.frame == "shown" and not paths[name].exists()
-        found[name], sources[name] = marks if unchecked else _in_pixels(marks, paths[name], name, file), source
+        sources[name] = source
+        usable_as_written = marks.frame != "stored" and marks.units in ("pixels", "likely pixels")
+        if partly and usable_as_written and not paths[name].exists():
+            found[name] = marks
+        else:
+            found[name] = place(marks, file, image=paths[name], name=name, channel=channel)
+        on_other_slices += len(marks.points) - len(found[name].points)
     if not found:
         raise InputError(f"{labels}: no labels for any of these images")
     points = np.concatenate([marks.points for marks in found.values()])
     if len(points) and points.max() <= 1:
         raise InputError(f"{labels}: the coordinates all lie between 0 and 1, so look normalised; pixels are needed")
-    found, counts = _pick_classes(dict(sorted(found.items())), classes, labels)
-    return Labels({name: paths[name] for name in found}, found, counts, len(paths) - len(found), tuple(passed_over))
+    found, class_counts = _pick_classes(dict(sorted(found.items())), classes, labels)
+    return Labels(
+        paths={name: paths[name] for name in found},
+        marks=found,
+        classes=class_counts,
+        unlabelled=len(paths) - len(found),
+        on_other_slices=on_other_slices,
+        passed_over=tuple(passed_over),
+    )
 
 
 def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
@@ -92,14 +126,16 @@ def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
         return [labels]
     if not labels.is_dir():
         raise InputError(f"{labels}: no such file or folder")
-    everything = visible_files(labels)
+    everything = [file for file in visible_files(labels) if file.name != CLASS_LIST]
     files = [file for file in everything if file.suffix.lower() in READERS and not file.name.endswith("mask.mat")]
-    if any(file.suffix.lower() != ".txt" or file.stem[-1].isdigit() for file in files):
+    may_all_be_notes = all(file.suffix.lower() == ".txt" and not file.stem[-1].isdigit() for file in files)
+    if not may_all_be_notes:
         return files
     counted = {path.resolve() for path in images.values()}
     pictures = [file for file in everything if file.suffix.lower() in IMAGE_SUFFIXES]
     masks = [file for file in pictures if MASK_NAME.search(file.stem)]
-    if not (files := masks or files or [file for file in pictures if file.resolve() not in counted]):
+    files = masks or files or [file for file in pictures if file.resolve() not in counted]
+    if not files:
         raise UnknownFormat(labels)
     return files
 
@@ -107,104 +143,61 @@ def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
 def _named_marks(
     files: list[Path], paths: Mapping[str, Path], labels: Path, partly: bool
 ) -> Iterator[tuple[str | None, Marks, Path]]:
-    names, skipped = ImageNames(paths), []
+    """Each image's name, its marks and their file. With `partly`, the name of another image is None."""
+    names = ImageNames(paths)
+    only_image = next(iter(paths)) if len(paths) == 1 and labels.is_file() else None
+    skipped: dict[str, UnknownFormat] = {}
     for file in files:
         try:
             read = read_marks(file)
-        except UnknownFormat:
+        except UnknownFormat as error:
             if file == labels or names.named_like(file):
                 raise
-            skipped.append(file.name)  # a note or a list that lies among the labels
+            skipped[str(file.relative_to(labels))] = error  # a note or a list that lies among the labels
             continue
         for marks in read:
-            where = _where(file, marks, 0)
-            name = names.named_like(file) if marks.image is None else names.written_as(marks.image, where)
-            if name is None and marks.image is None and file == labels and len(paths) == 1:
-                name = next(iter(paths))
-            if name is not None or partly:
-                yield name, marks, file
-            elif marks.image is None:
-                raise InputError(f"{file}: its image was not found; name the file after it, or add an image column")
-            else:
-                raise InputError(f"{where}: the image {marks.image} was not found")
+            written = marks.image or marks.image_hint
+            name = None if marks.image else names.named_like(file)
+            if name is None:
+                name = names.written_as(written, marks.where(file)) if written else only_image
+            if name is None and not partly:
+                raise _image_not_found(marks, file)
+            yield name, marks, file
     if len(skipped) == len(files):
-        raise UnknownFormat(labels)
+        raise skipped.popitem()[1] if len(files) == 1 else UnknownFormat(labels)
     if skipped:
-        say(f"Not labels, so passed over: {', '.join(skipped[:5])}")
+        say(f"Not labels, so passed over: {', '.join(list(skipped)[:5])}")
 
 
-def _in_pixels(marks: Marks, image: Path, name: str, file: Path) -> Marks:
-    """The marks in pixels of the image as shown."""
-    width, height, turn = image_geometry(image)
-    size, frame = np.array([width, height]), marks.frame
-    if marks.size and all(marks.size) and (believed := [round(float(n)) for n in marks.size]) != [width, height]:
-        if turn < 5 or believed != [height, width]:
-            raise InputError(f"{file}: made for {believed[0]} x {believed[1]} pixels, but {name} is {width} x {height}")
-        frame = "stored"
-
-    def convert(xy: np.ndarray) -> np.ndarray:
-        if frame == "fraction":
-            return xy * size
-        if frame == "imagej":
-            return xy * _pixels_per_unit(image) + 0.5
-        if frame == "stored":
-            xy = xy[:, ::-1] if turn >= 5 else xy
-            return np.where([turn in (2, 3, 6, 7), turn in (3, 4, 7, 8)], size - xy, xy)
-        return xy
-
-    points = inside_image(convert(marks.points), size, name, lambda index: _where(file, marks, index))
-    boxes = marks.boxes
-    if boxes is not None:
-        boxes = np.sort(convert(boxes.reshape(-1, 2)).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    return replace(marks, points=points, boxes=boxes, frame="shown", size=(width, height))
-
-
-def inside_image(points: np.ndarray, size: np.ndarray, name: str, where: Callable[[int], str]) -> np.ndarray:
-    """Dots slightly outside their image move to its border. Those farther out are refused."""
-    slack = np.maximum(0.03 * size, 3)
-    outside = ~((points >= -slack) & (points <= size + slack)).all(1)
-    stray = outside.sum() <= len(points) // 200 and (np.abs(points / size - 0.5) < 0.75).all()  # a slip of the hand
-    if outside.any() and not stray:
-        swapped = ((points >= 0) & (points <= size[::-1] + 1)).all()
-        x, y = points[outside][0]
-        raise InputError(
-            f"{where(int(outside.argmax()))}: {outside.sum()} of {len(points)} dots fall outside {name} "
-            f"({size[0]} x {size[1]}), the first at ({x:g}, {y:g}); "
-            + ("x and y seem to be swapped" if swapped else "were they made on another image, or in other units?")
-        )
-    return np.clip(points, 0, size)
-
-
-def _pixels_per_unit(image: Path) -> np.ndarray:
-    """ImageJ measures in the unit that a TIFF is calibrated in, and takes 72 per inch to mean none."""
-    if image.suffix.lower() not in TIFF_SUFFIXES:
-        return np.ones(2)
-    with tifffile.TiffFile(image) as tiff:
-        page = tiff.pages.first
-        scale = np.array(page.get_resolution())
-        return np.ones(2) if (scale <= 0).any() or (page.resolutionunit == 2 and scale[0] == 72) else scale
+def _image_not_found(marks: Marks, file: Path) -> InputError:
+    if marks.image is None and not marks.image_hint:
+        message = f"{file}: its image was not found; name the file after it, or add an image column"
+    else:
+        message = f"{marks.where(file)}: the image {marks.image or marks.image_hint} was not found"
+    if marks.slices is not None and marks.slices.any():
+        message += "; if its slices are a sequence of files, open and mark each file on its own"
+    return InputError(message)
 
 
 def _pick_classes(
     found: dict[str, Marks], wanted: Sequence[str] | str | None, labels: Path
 ) -> tuple[dict[str, Marks], dict[str, int]]:
+    """The marks of the wanted classes, or of all, and the count of every class, in whatever letter case."""
+
     def plain(name: str) -> str:
-        return unicodedata.normalize("NFC", name).strip().casefold()
+        return unicodedata.normalize("NFKC", name).strip().casefold()
 
-    every = [np.broadcast_to(np.asarray(marks.classes, object), len(marks.points)) for marks in found.values()]
-    codes, names = pd.factorize(np.concatenate(every))
-    counts = dict(zip(names, np.bincount(codes).tolist()))
+    spellings: Counter[str] = Counter()
+    for marks in found.values():
+        spellings.update(marks.class_names.tolist())
+    first_spelling: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for name, count in spellings.items():
+        counts[first_spelling.setdefault(plain(name), name)] += count
     if not wanted:
-        return found, counts
+        return found, dict(counts)
     wanted = [wanted] if isinstance(wanted, str) else wanted
-    if unknown := [name for name in wanted if plain(name) not in map(plain, names)]:
-        raise InputError(f"{labels}: no class is called {unknown[0]}; it has {', '.join(names) or 'no classes'}")
-    picked = np.isin([plain(name) for name in names], [plain(name) for name in wanted])[codes]
-    return {
-        name: Marks(name, marks.points[keep], boxes=None if marks.boxes is None else marks.boxes[keep], size=marks.size)
-        for (name, marks), keep in zip(found.items(), np.split(picked, np.cumsum([len(part) for part in every])))
-    }, counts
-
-
-def _where(file: Path, marks: Marks, index: int) -> str:
-    return f"{file}, line {marks.lines[index]}" if marks.lines is not None and len(marks.lines) else str(file)
+    if unknown := [name for name in wanted if plain(name) not in map(plain, counts)]:
+        raise InputError(f"{labels}: no class is called {unknown[0]}; it has {', '.join(counts) or 'no classes'}")
+    picked = [name for name in spellings if plain(name) in map(plain, wanted)]
+    return {name: marks.select(np.isin(marks.class_names, picked)) for name, marks in found.items()}, dict(counts)

@@ -17,6 +17,7 @@ READERS: dict[str, Callable[[Path], Iterator[Marks]]] = {
     ".tsv": read_sheet,
     ".txt": read_sheet,
     ".json": read_json,
+    ".geojson": read_json,
     ".pnt": read_json,
     ".xml": read_xml,
     ".mat": read_mat,
@@ -25,6 +26,8 @@ READERS: dict[str, Callable[[Path], Iterator[Marks]]] = {
 
 def read_marks(path: Path) -> list[Marks]:
     suffix = path.suffix.lower()
+    if suffix == ".roi" or path.name == "RoiSet.zip":
+        raise UnknownFormat(path, "ImageJ's ROI files are not read; open it there, Measure, and save the results")
     if suffix not in READERS and suffix not in IMAGE_SUFFIXES:
         raise UnknownFormat(path)
     if path.stat().st_size > MAX_LABEL_BYTES:
@@ -35,5 +38,5 @@ def read_marks(path: Path) -> list[Marks]:
         raise
     except KeyError as error:
         raise InputError(f"{path}: an entry lacks {error}") from error
-    except (ValueError, TypeError, AttributeError, IndexError, RecursionError, ParseError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError, ParseError) as error:
         raise InputError(f"{path}: damaged or incomplete ({str(error).strip()})") from error

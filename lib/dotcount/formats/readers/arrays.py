@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from dotcount.errors import InputError
-from dotcount.formats.images import read_image
+from dotcount.formats.masks import LOSSY_SUFFIXES, read_mask
 from dotcount.formats.readers.marks import Marks, UnknownFormat
+
+MAX_TOUCHING_DOTS = 4
 
 
 def load_mat(path: Path) -> dict[str, Any]:
@@ -34,10 +36,22 @@ def read_mat(path: Path) -> Iterator[Marks]:
 
 
 def read_dot_mask(path: Path) -> Iterator[Marks]:
-    pixels = read_image(path)
-    ground = np.median(pixels[::4, ::4].reshape(-1, 3), axis=0)
-    lit = (pixels != ground).any(2)
-    rows = lit[:-2] & lit[1:-1] & lit[2:]
-    if (rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:]).any():
-        raise InputError(f"{path}: not a dot mask, which has one pixel per object; it has solid patches")
-    yield Marks(None, np.argwhere(lit)[:, ::-1] + 0.5)
+    from scipy import ndimage  # slow to import
+
+    if path.suffix.lower() in LOSSY_SUFFIXES:
+        raise InputError(f"{path}: not a dot mask, since JPEG smears a dot over its neighbours; use the original PNG")
+    values, painted = read_mask(path)
+    if painted is not None:
+        values = np.dstack([values * painted[..., None], painted])
+    background = np.median(values[::4, ::4], axis=(0, 1))
+    lit = (values != background).any(axis=2)
+    patches, _ = ndimage.label(lit, structure=np.ones((3, 3)))
+    areas = np.bincount(patches[lit])[1:]
+    # The dots of two close objects may touch, but most stand alone.
+    if areas.sum() >= MAX_TOUCHING_DOTS and (areas.max() > MAX_TOUCHING_DOTS or np.median(areas) > 1):
+        raise InputError(
+            f"{path}: not a dot mask, which has one pixel per object; its dots are wider, up to {areas.max():,} "
+            "pixels each, or were blurred by resizing or lossy saving"
+        )
+    height, width = lit.shape
+    yield Marks(None, np.argwhere(lit)[:, ::-1] + 0.5, frame="likely shown", size=(width, height))

@@ -1,172 +1,148 @@
-"""Labels in rows and columns: plain CSV, spreadsheets, napari, ImageJ, DeepForest, YOLO and bare 'x y' lines."""
+"""What the columns of a table mean: our own CSV, and those of napari, ImageJ, DotDotGoose, DeepForest and HerdNet."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from dotcount.errors import InputError
+from dotcount.formats.readers import imagej
+from dotcount.formats.readers.lines import read_lines
 from dotcount.formats.readers.marks import Marks, UnknownFormat, read_text
+from dotcount.formats.readers.table import BOX, CLASS, DOT, NAPARI, Table, find_table
 from dotcount.formats.spreadsheet import unguard
 
-HEADINGS = {
-    "image": ("image", "imagepath", "imagename", "imagefile", "filename", "file", "img", "photo", "path"),
-    "class": ("class", "classname", "label", "category", "species", "type", "counter"),
-    **{f"{axis}1": (f"{axis}1", f"{axis}min") for axis in "xy"},
-    **{f"{axis}2": (f"{axis}2", f"{axis}max") for axis in "xy"},
-    **{axis: (axis, f"{axis}px", f"{axis}pixel", f"{axis}pixels") for axis in "xy"},
-    **{name: (name,) for name in ("axis0", "axis1", "axis2", "shapetype", "area", "mean")},
+SIZE = (("width", "w", "boxwidth", "bboxwidth"), ("height", "h", "boxheight", "bboxheight"))
+IMAGE_SIZE = (("imagewidth", "imgwidth"), ("imageheight", "imgheight"))
+SIZE_ROUNDING_PX = 2
+# Columns that change what a row means unless they hold one of these values, or nothing.
+HARMLESS_VALUES = {
+    ("count", "counts", "quantity"): r"1([.,]0+)?",
+    ("unit", "units"): r"px|pixels?",
+    ("ignore", "ignored", "exclude", "excluded", "deleted", "iscrowd"): r"0([.,]0+)?|false|no",
+    ("x3", "y3"): "",
 }
-DOT, BOX, NAPARI = ["x", "y"], ["x1", "y1", "x2", "y2"], ["axis1", "axis0"]
-SPARE_COLUMNS = 8
+# Columns that set the rows of one image apart, so that adding them up would count an object more than once.
+PLANES = ("z", "t", "slice", "frame", "plane", "page", "timepoint", "channel")
+SOURCES = ("folder", "directory", "annotator", "observer", "rater", "user")
 
 
 def read_sheet(path: Path) -> Iterator[Marks]:
     text = read_text(path)
-    for line, row in enumerate(text[:100_000].splitlines()[:100], 1):
-        for separator in ",;\t| ":
-            cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
-            columns = _find_columns(cells)
-            if any(set(needed) <= set(columns) for needed in (DOT, BOX, NAPARI)):
-                yield from _read_table(path, text, line, separator, cells, columns)
-                return
-    if path.suffix.lower() != ".txt":
+    table = find_table(path, text)
+    if table is None and path.suffix.lower() == ".txt":
+        yield read_lines(path, text)
+    elif table is None:
         raise UnknownFormat(path, "no row has the headings x and y")
-    yield _read_bare_lines(path, text)
+    elif imagej.wrote(table):
+        marks, images = imagej.read_results(table), imagej.image_names(table)
+        _check_other_columns(table.without(*imagej.OWN_COLUMNS), marks, images)
+        yield from _by_image(table, marks, images)
+    else:
+        yield from _read_other(table)
 
 
-def _find_columns(cells: list[str]) -> dict[str, list[int]]:
-    """For each role, the columns under its likeliest heading."""
-    plain = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-    headings = {role: next((name for name in names if name in plain), None) for role, names in HEADINGS.items()}
-    return {role: [n for n, cell in enumerate(plain) if cell == name] for role, name in headings.items() if name}
+def _read_other(table: Table) -> Iterator[Marks]:
+    image_column = table.image_column()
+    images = None if image_column is None else table.text(image_column)
+    marks = _read_coordinates(table)
+    _check_other_columns(table, marks, images)
+    class_column = table.column(*CLASS)
+    if class_column is not None and class_column != image_column:
+        marks.classes = table.text(class_column).to_numpy()
+    image_sizes = _image_sizes(table, marks)
+    for part in _by_image(table, marks, images):
+        if image_sizes is not None and part.lines is not None and len(part.lines):
+            part.size = tuple(image_sizes.loc[part.lines[0]])
+        yield part
 
 
-def _read_table(
-    path: Path, text: str, header: int, separator: str, cells: list[str], columns: dict[str, list[int]]
-) -> Iterator[Marks]:
-    if twice := [role for role, found in columns.items() if len(found) > 1]:
-        raise InputError(f"{path}, line {header}: more than one column is called {cells[columns[twice[0]][0]]}")
-    if "axis2" in columns or "shapetype" in columns:
-        raise InputError(f"{path}: this napari layer is not 2-D points; label one plane with a points layer")
-    table = pd.read_csv(
-        io.StringIO("".join(text.split("\n", header)[header:])),
-        sep=separator,
-        names=range(len(cells) + SPARE_COLUMNS),
-        index_col=False,
-        dtype={columns[role][0]: str for role in ("image", "class") if role in columns}
-        | ({} if separator == "," else dict.fromkeys(range(len(cells)), str)),
-        keep_default_na=False,
-        na_values=[""],
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-    )
-    table.index += header + 1
-    if (long := table.iloc[:, len(cells) :].notna().any(axis=1)).any():
-        raise InputError(f"{path}, line {long.idxmax()}: more cells than headings; are there decimal commas?")
-    table = table[[found[0] for found in columns.values()]].set_axis(list(columns), axis=1)
+def _read_coordinates(table: Table) -> Marks:
+    """One object for each row, NaN for a row that has none."""
+    if table.column("axis2", "shapetype") is not None:
+        raise InputError(f"{table.path}: this napari layer is not 2-D points; label one plane with a points layer")
+    from_dotdotgoose = _dotdotgoose_wrote(table)
+    dot_columns, box_columns = table.columns(DOT), table.columns(BOX)
+    if not dot_columns and not box_columns:  # napari counts from the middle of the first pixel
+        return Marks(None, table.coordinates(table.columns(NAPARI)) + 0.5, frame="stored")
+    boxes = table.coordinates(box_columns) if box_columns else None
+    if boxes is not None and not dot_columns:
+        boxes[(boxes == 0).all(axis=1)] = np.nan  # DeepForest's row for an empty image
+        return Marks(None, (boxes[:, :2] + boxes[:, 2:]) / 2, boxes=boxes)
+    marks = Marks(None, table.coordinates(dot_columns), boxes=boxes, frame="stored" if from_dotdotgoose else "shown")
+    if "X" in table.headings:  # as ImageJ spells it, so this may be its table, tidied
+        marks.units = "likely pixels"
+        if table.image_column() is None or imagej.has_measurements(table):
+            marks.frame = "unknown"
+    return marks
 
-    imagej = (
-        "image" not in columns
-        and {"X", "Y"} <= set(cells)
-        and bool(not cells[0].strip() or {"area", "mean"} & set(columns))
-    )
-    if imagej and "Label" in cells:  # the image's title, then perhaps the name of a selection or slice
-        table["image"] = table.pop("class").str.split(":").str[0]
-    wanted = next(names for names in (DOT, BOX, NAPARI) if set(names) <= set(columns))
-    values = _numbers(path, table[wanted], separator)
-    if wanted == BOX:
-        values[(values == 0).all(1)] = np.nan  # DeepForest's row for an empty image
-    blank = np.isnan(values)
-    if (partial := blank.any(1) & ~blank.all(1)).any():
+
+def _dotdotgoose_wrote(table: Table) -> bool:
+    """Whether this is DotDotGoose's table of points. Its table of counts has an x and a y too, and is refused."""
+    headings = [heading.lower() for heading in table.headings]
+    if headings[:2] != ["survey id", "image"] or headings[2] == "x":
+        return False
+    if headings[2] != "class":
         raise InputError(
-            f"{path}, line {table.index[partial][0]}: column {wanted[blank[partial][0].argmax()]} is blank"
+            f"{table.path}: this is DotDotGoose's table of counts, whose x and y are the place where the photo was "
+            "taken; give the .pnt file"
         )
-    boxes = _numbers(path, table[BOX], separator) if set(BOX) <= set(columns) else None
-    classes = table["class"].fillna("").str.strip().to_numpy() if "class" in table else None
+    return True
 
-    groups: dict = {None: np.arange(len(table))}
-    if "image" in table:
-        if (nameless := table["image"].isna() & ~blank.all(1)).any():
-            raise InputError(f"{path}, line {nameless.idxmax()}: a dot with no image name")
-        groups = {unguard(str(name).strip()): [] for name in table["image"].dropna().unique()}
-        for name, rows in table.groupby("image", sort=False).indices.items():
-            groups[unguard(str(name).strip())].append(rows)
-        groups = {name: np.concatenate(parts) for name, parts in groups.items()}
-    for name, rows in groups.items():
-        rows = rows[~blank[rows, 0]]
-        points = (values[rows, :2] + values[rows, -2:]) / 2 + (0.5 if wanted == NAPARI else 0)
-        yield Marks(
-            name,
-            points,
-            "" if classes is None else classes[rows],
-            None if boxes is None else boxes[rows],
-            np.asarray(table.index[rows]),
-            "imagej" if imagej else "shown",
+
+def _check_other_columns(table: Table, marks: Marks, images: pd.Series | None) -> None:
+    """Refuse a column that is not read, but would change what the rows mean."""
+    if marks.boxes is None and (size := table.columns(SIZE)):
+        raise InputError(
+            f"{table.path}: beside {table.headings[size[0]]} and {table.headings[size[1]]}, x and y may be a box's "
+            "corner or its middle; give boxes as x1,y1,x2,y2, or only their middles as x,y"
         )
-
-
-def _numbers(path: Path, cells: pd.DataFrame, separator: str) -> np.ndarray:
-    """Columns of coordinates as floats, NaN where blank."""
-    columns = []
-    for name, column in cells.items():
-        numbers = column
-        if column.dtype.kind not in "iuf":
-            column = column.dropna().astype(str).str.strip()
-            column = column[column != ""]
-            marked = column[column.str.contains("," if separator in ",\t" else "[.,]")]
-            if 0 < len(marked) < len(column) and marked.str.fullmatch(r"[1-9]\d?[.,]\d{3}").all():
-                raise InputError(
-                    f"{path}, line {marked.index[0]}: {marked.iloc[0]} in column {name} could be thousands or a "
-                    "decimal; save the numbers without a thousands separator"
+    has_dot = ~np.isnan(marks.points[:, 0])
+    for names, harmless in HARMLESS_VALUES.items():
+        if (column := table.column(*names)) is not None:
+            cells = table.text(column)[has_dot]
+            odd = cells[(cells != "") & ~cells.str.fullmatch(harmless, case=False)]
+            if len(odd):
+                raise table.error(
+                    odd.index[0],
+                    f"'{odd.iloc[0]}' in column {table.headings[column]} may change what the row means; "
+                    "if every row is one object, in pixels, delete the column",
                 )
-            # Beside decimal points, a comma can only mark thousands.
-            mixed = column.str.contains(".", regex=False).any()
-            numbers = pd.to_numeric(column if mixed else column.str.replace(",", "."), errors="coerce")
-        if (bad := column.notna() & ~np.isfinite(numbers.astype(float))).any():
-            raise InputError(f"{path}, line {bad.idxmax()}: '{column[bad].iloc[0]}' in column {name} is not a number")
-        columns.append(numbers.reindex(cells.index).to_numpy(float))
-    return np.stack(columns, 1)
+    for name in PLANES + SOURCES:
+        if (column := table.column(name)) is not None:
+            rows = pd.DataFrame({"image": "" if images is None else images, "value": table.text(column)})
+            kinds = rows[has_dot].drop_duplicates()
+            if (second := kinds.duplicated("image")).any():
+                raise table.error(
+                    second.idxmax(),
+                    f"the dots of one image differ in column {table.headings[column]}; keep the rows of one "
+                    f"{name}, or delete the column to count them all together",
+                )
 
 
-def _read_bare_lines(path: Path, text: str) -> Marks:
-    """A text file without headings: 'x y', or YOLO's 'class x y width height' or 'class x y x y ...' in fractions."""
-    rows = {}
-    for line, row in enumerate(text.splitlines(), 1):
-        if cells := re.sub("[,;]", " ", row.partition("#")[0]).split():
-            try:
-                rows[line] = [float(cell) for cell in cells]
-            except ValueError:
-                if not rows:
-                    raise UnknownFormat(path) from None
-                raise InputError(f"{path}, line {line}: {row.strip()!r} is not a row of numbers") from None
-    lines, lengths = np.array(list(rows)), np.array([len(row) for row in rows.values()])
-    if not rows or lengths[0] == 2:
-        if (lengths != 2).any():
-            raise InputError(f"{path}, line {lines[lengths != 2][0]}: expected two numbers, x and y")
-        trancos = any(path.with_name(path.stem + ending).exists() for ending in ("mask.mat", "dots.png"))
-        return Marks(None, np.reshape(list(rows.values()), (-1, 2)) - 0.5 * trancos, lines=lines)
-    names, shapes = _yolo_names(path.parent), []
-    for line, (kind, *numbers) in rows.items():
-        if len(numbers) < 4 or len(numbers) % 2 or max(numbers) > 1.5 or kind % 1:
-            raise InputError(f"{path}, line {line}: neither 'x y' nor YOLO's 'class x y width height' in fractions")
-        pairs = np.reshape(numbers, (-1, 2))
-        corners = [pairs[0] - pairs[1] / 2, pairs[0] + pairs[1] / 2] if len(pairs) == 2 else pairs
-        shapes.append((names.get(int(kind), int(kind)), corners))
-    return Marks.of_shapes(None, shapes, lines=lines, frame="fraction")
+def _image_sizes(table: Table, marks: Marks) -> pd.DataFrame | None:
+    """The image's size on each line. Beside boxes, a width and a height that are not the box's are the image's."""
+    if columns := table.columns(IMAGE_SIZE):
+        return pd.DataFrame(table.coordinates(columns), table.cells.index)
+    if marks.boxes is None or not (columns := table.columns(SIZE)):
+        return None
+    sizes = table.coordinates(columns)
+    if (np.abs(marks.boxes[:, 2:] - marks.boxes[:, :2] - sizes) > SIZE_ROUNDING_PX).any():
+        return pd.DataFrame(sizes, table.cells.index)
+    return None
 
 
-def _yolo_names(folder: Path) -> dict[int, str]:
-    for place in (folder, *folder.absolute().parents[:2]):
-        if (place / "classes.txt").exists():
-            return dict(enumerate(read_text(place / "classes.txt").splitlines()))
-        if (place / "data.yaml").exists():
-            names = yaml.safe_load(read_text(place / "data.yaml")).get("names", {})
-            return names if isinstance(names, dict) else dict(enumerate(names))
-    return {}
+def _by_image(table: Table, marks: Marks, images: pd.Series | None) -> Iterator[Marks]:
+    """Split the rows by image. A row with a name and no dot labels its image as empty."""
+    marks = replace(marks, lines=table.cells.index.to_numpy())
+    has_dot = ~np.isnan(marks.points[:, 0])
+    if images is None:
+        yield marks.select(has_dot)
+        return
+    if (nameless := (images == "") & has_dot).any():
+        raise table.error(nameless.idxmax(), "a dot with no image name")
+    for name, rows in images.groupby(images, sort=False).indices.items():
+        if name:
+            yield replace(marks.select(rows[has_dot[rows]]), image=unguard(str(name)))

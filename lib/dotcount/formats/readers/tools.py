@@ -1,19 +1,21 @@
-"""Labels saved by annotation tools as JSON or XML."""
+"""Labels saved by annotation tools as JSON or XML: LabelMe, DotDotGoose, COCO, CVAT and Pascal VOC."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
 
 from dotcount.errors import InputError
-from dotcount.formats.images import IMAGE_SUFFIXES
-from dotcount.formats.readers.marks import Marks, UnknownFormat, read_text
+from dotcount.formats.readers.imagej import read_cell_counter
+from dotcount.formats.readers.label_studio import is_json_min, read_label_studio
+from dotcount.formats.readers.marks import Frame, Marks, NotAnObject, Shape, UnknownFormat, join_groups, read_text
+from dotcount.formats.readers.qupath import read_qupath
+
+CIRCLE_CORNERS = 360  # a multiple of 4, so that the polygon has the circle's box
 
 
 def read_json(path: Path) -> Iterator[Marks]:
@@ -24,8 +26,16 @@ def read_json(path: Path) -> Iterator[Marks]:
             yield from _dotdotgoose(images)
         case {"images": list(), "annotations": list()} as document:
             yield from _coco(path, document)
+        case {"type": "FeatureCollection", "features": features}:
+            yield read_qupath(path, features)
+        case [{"type": "Feature"}, *_] as features:
+            yield read_qupath(path, features)
+        case {"type": "Feature"} as feature:
+            yield read_qupath(path, [feature])
         case [{"data": dict()}, *_] as tasks:
-            yield from _label_studio(path, tasks)
+            yield from read_label_studio(path, tasks)
+        case [dict(), *_] as tasks if is_json_min(tasks):
+            raise UnknownFormat(path, "Label Studio's JSON-MIN is not read; export the full JSON")
         case _:
             raise UnknownFormat(path)
 
@@ -33,24 +43,45 @@ def read_json(path: Path) -> Iterator[Marks]:
 def read_xml(path: Path) -> Iterator[Marks]:
     root = ElementTree.parse(path).getroot()
     if root.tag == "CellCounter_Marker_File":
-        yield _cell_counter(root)
-    elif root.tag == "annotations" and root.find("track") is None:
+        yield read_cell_counter(root)
+    elif root.tag == "annotations":
         yield from _cvat(path, root)
+    elif root.tag == "annotation" and any(root.find(tag) is not None for tag in ("size", "filename", "object")):
+        yield _pascal_voc(path, root)
     else:
         raise UnknownFormat(path)
 
 
+def labelme_outline(shape: dict[str, Any]) -> np.ndarray | None:
+    """The corners of a LabelMe shape that has an inside."""
+    kind, points = shape.get("shape_type") or "polygon", np.array(shape["points"], float)
+    if kind == "circle":
+        middle, on_rim = points
+        angles = np.linspace(0, 2 * np.pi, CIRCLE_CORNERS, endpoint=False)
+        return middle + np.linalg.norm(on_rim - middle) * np.column_stack([np.cos(angles), np.sin(angles)])
+    if kind == "rectangle" and len(points) == 2:
+        (x1, y1), (x2, y2) = points
+        return np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
+    return points if kind in ("polygon", "rectangle", "oriented_rectangle") else None
+
+
 def _labelme(path: Path, document: dict[str, Any]) -> Marks:
-    shapes = []
+    parts: list[tuple[Any, Shape]] = []
     for shape in document["shapes"]:
-        kind, points = shape.get("shape_type") or "polygon", np.array(shape["points"], float)
-        if kind == "circle":
-            radius = np.linalg.norm(points[1] - points[0])
-            points = np.array([points[0] - radius, points[0] + radius])
-        elif kind in ("line", "linestrip"):
-            raise _not_an_object(path, kind)
-        shapes += [(shape["label"], part) for part in (points[:, None] if kind == "points" else [points])]
-    return Marks.of_shapes(None, shapes, size=(document.get("imageWidth"), document.get("imageHeight")))
+        name, kind, group = shape["label"], shape.get("shape_type"), shape.get("group_id")
+        if name in ("__ignore__", "_background_"):
+            continue
+        if kind in ("point", "points"):
+            parts += [(group, (name, [point])) for point in shape["points"]]
+        elif kind == "mask":  # its points are the corners of its box
+            parts.append((group, (name, shape["points"])))
+        elif (outline := labelme_outline(shape)) is not None:
+            parts.append((group, (name, outline)))
+        else:
+            raise NotAnObject(path, kind)
+    size = document.get("imageWidth"), document.get("imageHeight")
+    hint = document.get("imagePath")
+    return Marks.of_shapes(None, join_groups(parts), frame="likely shown", size=size, image_hint=hint)
 
 
 def _dotdotgoose(images: dict[str, Any]) -> Iterator[Marks]:
@@ -61,75 +92,78 @@ def _dotdotgoose(images: dict[str, Any]) -> Iterator[Marks]:
 
 def _coco(path: Path, document: dict[str, Any]) -> Iterator[Marks]:
     names = {category["id"]: category["name"] for category in document.get("categories", [])}
+    from_label_studio = (document.get("info") or {}).get("contributor") == "Label Studio"
+    # Any program may write COCO. Label Studio gives the stored size, but coordinates as shown.
+    frame: Frame = "shown" if from_label_studio else "unknown"
     shapes = defaultdict(list)
     for entry in document["annotations"]:
-        if entry.get("iscrowd"):
-            raise _not_an_object(path, f"crowd region (annotation {entry.get('id')})")
-        keypoints = entry.get("keypoints") or []
-        vertices = [keypoints[n : n + 2] for n in range(0, len(keypoints), 3) if keypoints[n + 2]][:1]
-        if not vertices:
-            x, y, width, height = map(float, entry["bbox"])
-            vertices = [(x, y), (x + width, y + height)]
-        shapes[entry["image_id"]].append((names.get(entry.get("category_id"), entry.get("category_id", "")), vertices))
+        from_cvat = "occluded" in (entry.get("attributes") or {})  # it calls every mask a crowd
+        if from_cvat:
+            frame = "likely shown"
+        if entry.get("ignore") or (entry.get("iscrowd") and not from_cvat):
+            raise NotAnObject(path, f"crowd region or ignored area (annotation {entry.get('id')})")
+        if from_label_studio and entry.get("keypoints"):
+            raise InputError(f"{path}: Label Studio's COCO export keeps one keypoint per label; export the full JSON")
+        category = entry.get("category_id", "")
+        shapes[entry["image_id"]].append((names.get(category, category), _coco_vertices(entry)))
     if orphans := set(shapes) - {image["id"] for image in document["images"]}:
         raise InputError(f"{path}: annotations refer to image id {orphans.pop()}, which the file does not list")
     for image in document["images"]:
-        yield Marks.of_shapes(image["file_name"], shapes[image["id"]], size=(image.get("width"), image.get("height")))
+        size = image.get("width"), image.get("height")
+        yield Marks.of_shapes(image["file_name"], shapes[image["id"]], frame=frame, size=size)
 
 
-def _label_studio(path: Path, tasks: list[dict[str, Any]]) -> Iterator[Marks]:
-    for task in tasks:
-        finished = [a for a in task.get("annotations", task.get("completions", [])) if not a.get("was_cancelled")]
-        if not finished:
-            continue
-        shapes = []
-        for result in max(finished[::-1], key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at", "")))[
-            "result"
-        ]:
-            value, kind = result.get("value", {}), result["type"].removesuffix("labels")
-            name = (value.get(result["type"]) or [""])[0]
-            if kind in ("keypoint", "ellipse"):
-                shapes.append((name, np.array([(value["x"], value["y"])]) / 100))
-            elif kind == "polygon":
-                shapes.append((name, np.array(value["points"]) / 100))
-            elif kind == "rectangle":  # it turns about its first corner, in pixels
-                size = np.array([result.get("original_width", 1), result.get("original_height", 1)])
-                corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * (value["width"], value["height"]) * size
-                turned = corners @ (1, 1j) * np.exp(1j * np.radians(value.get("rotation", 0)))
-                shapes.append((name, (np.c_[turned.real, turned.imag] / size + (value["x"], value["y"])) / 100))
-            elif kind == "brush":
-                raise _not_an_object(path, "brush stroke")
-        links = [re.sub(r"^.*\?d=|\?.*$", "", unquote(str(link))) for link in task["data"].values()]
-        link = next((link for link in links if Path(link).suffix.lower() in IMAGE_SUFFIXES), links[0])
-        yield Marks.of_shapes(re.sub(r"^.*/upload/(\d+/)?([0-9a-f]{8}-)?", "", link), shapes, frame="fraction")
+def _coco_vertices(entry: dict[str, Any]) -> list[tuple[float, float]]:
+    """The first visible keypoint, or else the box."""
+    for x, y, visibility in np.reshape(entry.get("keypoints") or [], (-1, 3)):
+        if visibility:
+            return [(x, y)]
+    return _corners(*entry["bbox"])
 
 
-def _cell_counter(root: Any) -> Marks:
-    shapes = [
-        (kind.findtext("Name") or kind.findtext("Type"), [[float(dot.findtext(f"Marker{a}")) + 0.5 for a in "XY"]])
-        for kind in root.iter("Marker_Type")
-        for dot in kind.iter("Marker")
-    ]
-    return Marks.of_shapes(root.findtext(".//Image_Filename"), shapes)
-
-
-def _cvat(path: Path, root: Any) -> Iterator[Marks]:
+def _cvat(path: Path, root: ElementTree.Element) -> Iterator[Marks]:
+    if root.find("track") is not None:
+        raise InputError(f"{path}: tracks through a video are not read; export as 'CVAT for images'")
     for image in root.iter("image"):
-        shapes: list[tuple[str, Any]] = []
+        parts: list[tuple[Any, Shape]] = []
         for shape in image:
-            at, name = shape.attrib, shape.get("label", "")
-            if shape.tag == "points":
-                shapes += [(name, [pair.split(",")]) for pair in at["points"].split(";")]
-            elif shape.tag == "polygon":
-                shapes.append((name, [pair.split(",") for pair in at["points"].split(";")]))
-            elif shape.tag == "box":
-                shapes.append((name, [(at["xtl"], at["ytl"]), (at["xbr"], at["ybr"])]))
-            elif shape.tag == "ellipse":
-                shapes.append((name, [(at["cx"], at["cy"])]))
+            name = shape.get("label", "")
+            if shape.tag == "points":  # one element holds the dots of many objects
+                parts += [(None, (name, [dot])) for dot in _cvat_vertices(path, shape)]
             elif shape.tag != "tag":
-                raise _not_an_object(path, shape.tag)
-        yield Marks.of_shapes(image.attrib["name"], shapes, size=(image.get("width"), image.get("height")))
+                group = int(shape.get("group_id", 0)) or None
+                parts.append((group, (name, _cvat_vertices(path, shape))))
+        size = image.get("width"), image.get("height")
+        yield Marks.of_shapes(image.attrib["name"], join_groups(parts), frame="likely shown", size=size)
 
 
-def _not_an_object(path: Path, kind: str) -> InputError:
-    return InputError(f"{path}: a {kind} does not mark one object; use points, boxes, ellipses or polygons")
+def _cvat_vertices(path: Path, shape: ElementTree.Element) -> list[Any]:
+    values = shape.attrib
+    match shape.tag:
+        case "points" | "polygon":
+            return [pair.split(",") for pair in values["points"].split(";")]
+        case "box":
+            return [(values["xtl"], values["ytl"]), (values["xbr"], values["ybr"])]
+        case "mask":
+            return _corners(values["left"], values["top"], values["width"], values["height"])
+        case "ellipse":
+            return [(values["cx"], values["cy"])]
+        case _:
+            raise NotAnObject(path, shape.tag)
+
+
+def _pascal_voc(path: Path, root: ElementTree.Element) -> Marks:
+    shapes = []
+    for entry in root.findall("object"):
+        box = [entry.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+        if None in box:
+            raise InputError(f"{path}: an object lacks a bndbox with xmin, ymin, xmax and ymax")
+        shapes.append((entry.findtext("name", "").strip(), [box[:2], box[2:]]))
+    size = root.findtext("size/width"), root.findtext("size/height")
+    hint = root.findtext("filename", "").strip()
+    return Marks.of_shapes(None, shapes, frame="unknown", size=size, image_hint=hint)
+
+
+def _corners(*box: Any) -> list[tuple[float, float]]:
+    left, top, width, height = map(float, box)
+    return [(left, top), (left + width, top + height)]
