@@ -97,7 +97,7 @@ def labels(images: Images, labels: LabelFiles, classes: Classes = None, channel:
     from dotcount.formats.labels import read_labels
     from dotcount.formats.spreadsheet import to_csv
 
-    read = read_labels(images, labels, classes)
+    read = read_labels(images, labels, classes, channel)
     read.check_images(channel)
     say(str(read))
     sys.stdout.buffer.write(to_csv(read.to_dataframe()).encode())

@@ -12,8 +12,9 @@ import pandas as pd
 from dotcount.data.sample import Sample
 from dotcount.errors import InputError, say
 from dotcount.formats.images import MIN_SIDE, Raster, as_image, open_image
-from dotcount.formats.labels import inside_image, read_labels
+from dotcount.formats.labels import read_labels
 from dotcount.formats.levels import Levels
+from dotcount.formats.placing import inside_image
 from dotcount.formats.regions import Region
 
 MAX_LABELLED_PIXELS = 3_000_000_000  # all are held in memory
@@ -52,9 +53,9 @@ def _from_files(
     if isinstance(labels, pd.DataFrame):
         with tempfile.TemporaryDirectory() as folder:
             labels.to_csv(file := Path(folder, "DataFrame.csv"), index=False)
-            read = read_labels(images, file, classes)
+            read = read_labels(images, file, classes, channel)
     elif isinstance(labels, str | os.PathLike):
-        read = read_labels(images, labels, classes)
+        read = read_labels(images, labels, classes, channel)
     else:
         raise InputError("with images on disk, the labels must be a file, a folder or a DataFrame with image, x and y")
     say(str(read))
