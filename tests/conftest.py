@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from dotcount.counter.fitting import fit_samples
-from dotcount.data.scenes import OBJECTS, draw_scene
+from dotcount.data.scenes import OBJECTS, draw_scene, save_scenes
 from dotcount.detector.model import DetectorRecipe
 from hypothesis import settings
 from PIL import Image
@@ -36,6 +36,13 @@ def counter(scenes):
 def model_file(counter, tmp_path_factory):
     counter.save(path := tmp_path_factory.mktemp("model") / "model.safetensors")
     return path
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Five unseen scenes, with their labels beside the folder in dots.csv."""
+    save_scenes(tmp_path, range(100, 105))
+    return tmp_path / "images"
 
 
 @pytest.fixture

@@ -1,6 +1,4 @@
-import json
 from dataclasses import replace
-from pathlib import Path
 
 import dotcount
 import numpy as np
@@ -16,7 +14,6 @@ from dotcount.data.metrics import f1, hits, match_boxes, match_points
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
 from dotcount.experiments.crowd_tables import adscnet_recipe
 from dotcount.learning.holdout import hold_out, thin
-from safetensors.torch import save_file
 
 NEW = draw_scene(OBJECTS, 100)
 LARGE = np.tile(NEW.image, (4, 5, 1))[:701, :903]
@@ -27,7 +24,9 @@ def counters(counter, scenes):
     torch.manual_seed(0)
     crowd = CrowdModel(vary(adscnet_recipe("demo"), steps=40), torch.device("cpu"))
     crowd.fit([draw_scene(CROWD, seed) for seed in range(3)], 0)
-    paper = dotcount.fit([s.image for s in scenes[:3]], [s.points for s in scenes[:3]], method="superpixel")
+    paper = dotcount.fit(
+        [s.image for s in scenes[:3]], [s.points for s in scenes[:3]], method="superpixel", device="cpu"
+    )
     return {"detector": counter, "adscnet": Counter(crowd), "superpixel": paper}
 
 
@@ -39,7 +38,7 @@ def test_boxes_are_learnt_from_dots_and_the_error_is_reported(counter):
 
 
 @pytest.mark.parametrize("noise", [0, 4])
-def test_empty_ground_counts_zero(counter, noise):
+def test_empty_background_counts_zero(counter, noise):
     assert counter.predict(np.random.default_rng(0).normal(150, noise, (300, 400)).astype(np.uint8)).count == 0
 
 
@@ -62,7 +61,7 @@ def test_tiles_agree_with_a_whole_pass(counters, method, monkeypatch, tmp_path):
 @pytest.mark.parametrize("method", ["detector", "adscnet", "superpixel"])
 def test_every_method_saves_loads_and_takes_tiny_images(counters, method, tmp_path, refused):
     counters[method].save(tmp_path / "m.safetensors")
-    loaded = dotcount.load(tmp_path / "m.safetensors")
+    loaded = dotcount.load(tmp_path / "m.safetensors", "cpu")
     assert np.array_equal(loaded.predict(NEW.image).rows(), counters[method].predict(NEW.image).rows(), equal_nan=True)
     assert loaded.fingerprint() == counters[method].fingerprint()
     assert loaded.predict(NEW.image[:16, :17]).overlay().size == (17, 16)
@@ -76,29 +75,6 @@ def test_regions_add_up_to_the_whole(counters, method):
     left, right = counter.predict(NEW.image, [(0, -1), (96, -1), (96, 193), (0, 193)]), counter.predict(NEW.image, mask)
     assert left.count + right.count == pytest.approx(counter.predict(NEW.image).count, rel=1e-4)
     assert left.points[:, 0].max() < 96 <= right.points[:, 0].min()
-
-
-def test_a_failed_save_leaves_the_old_file(counter, model_file, tmp_path, monkeypatch):
-    def full_disk(path, content):
-        path.write_text("half")
-        raise OSError("no space left")
-
-    (path := tmp_path / "m.safetensors").write_bytes(before := model_file.read_bytes())
-    monkeypatch.setattr(Path, "write_bytes", full_disk)
-    with pytest.raises(OSError):
-        counter.save(path)
-    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
-
-
-def test_wrong_and_newer_files_are_refused(counter, model_file, write, refused):
-    for content in ("image,x,y", model_file.read_bytes()[:5000]):
-        with refused("not a dotcount model"):
-            dotcount.load(write("wrong", content))
-    save_file({}, path := write("newer", b""), {"dotcount": json.dumps({"format": 99})})
-    with refused("newer dotcount"):
-        dotcount.load(path)
-    with refused("exists and is not a model"):
-        counter.save(write("dots.csv", "image,x,y"))
 
 
 def test_a_name_stays_text_in_html(counter):

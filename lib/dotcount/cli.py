@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dotcount.errors import InputError, say
+from dotcount.errors import OUT_OF_MEMORY, InputError, is_out_of_memory, say
 
 app = typer.Typer(
     help="Count, locate and box small objects after training on dots alone.",
@@ -47,8 +47,19 @@ def fit(
     from dotcount.counter.model_file import check_destination
 
     check_destination(output)
-    options = {"object_size": object_size, "minutes": minutes, "classes": classes, "channel": channel, "region": region}
-    fit(images, labels, method=method.value, seed=seed, device=device, **options).save(output)  # type: ignore[arg-type]
+    counter = fit(
+        images,
+        labels,
+        method=method.value,
+        object_size=object_size,
+        minutes=minutes,
+        seed=seed,
+        device=device,
+        classes=classes,
+        channel=channel,
+        region=region,
+    )
+    counter.save(output)
     say(f"Saved {output}")
 
 
@@ -67,8 +78,16 @@ def predict(
     """Count images. Run it again to carry on after an interruption."""
     from dotcount.counter.counter import load
 
-    result = load(model, device).predict_folder(
-        images, output, region=region, channel=channel, overlays=overlays, overwrite=overwrite, scheduler=scheduler
+    counter = load(model, "cpu" if scheduler else device)
+    result = counter.predict_folder(
+        images,
+        output,
+        region=region,
+        channel=channel,
+        overlays=overlays,
+        overwrite=overwrite,
+        scheduler=scheduler,
+        worker_device=device,
     )
     counts = result.to_dataframe()["count"]
     say(f"{counts.sum():,.0f} objects in {len(counts):,} images; see {output / 'counts.csv'}")
@@ -122,5 +141,9 @@ def reproduce(
 def main() -> None:
     try:
         app(prog_name="dotcount")
-    except (InputError, FloatingPointError, OSError) as error:
-        sys.exit(f"dotcount: {error}")
+    except Exception as error:
+        if is_out_of_memory(error):
+            sys.exit(f"dotcount: {OUT_OF_MEMORY}")
+        if isinstance(error, InputError | FloatingPointError | OSError):
+            sys.exit(f"dotcount: {error}")
+        raise

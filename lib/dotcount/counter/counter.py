@@ -1,6 +1,5 @@
 """A fitted counter: predicting with it, saving it and loading it."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from dotcount.learning.model import Model
 class Counter:
     model: Model
     report: Report = Report()
+    file_fingerprint: str | None = None  # of the file that it was loaded from, which may be of an older format
 
     @property
     def method(self) -> str:
@@ -38,7 +38,8 @@ class Counter:
         return model_file.encode(self.model, self.report)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.to_bytes()).hexdigest()[:16]
+        """What tells this model from any other, so that a results folder holds the counts of one."""
+        return self.file_fingerprint or model_file.fingerprint(self.to_bytes())
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file with the weights and all settings. If that fails, an older file stays whole."""
@@ -60,5 +61,7 @@ class Counter:
 
 
 def load(path: PathLike, device: str | None = None) -> Counter:
-    """Read a saved counter. Needs no network, and unpickles nothing."""
-    return Counter(*model_file.read(Path(path), pick_device(device)))
+    """Read a saved counter and verify it. Needs no network, and unpickles nothing."""
+    content = model_file.read(Path(path))
+    model, report = model_file.decode(content, pick_device(device), name=path)
+    return Counter(model, report, model_file.fingerprint(content))

@@ -7,15 +7,19 @@ nothing half-written, and Dask gives its item to another.
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import torch
 
-from dotcount.errors import InputError
+from dotcount.errors import InputError, first_few, say
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+CONNECT_SECONDS = 10
+WORKER_WAIT_SECONDS = 30
+POLL_SECONDS = 1  # how often to look for workers that have come or gone
 
 
 def fan_out(
@@ -44,11 +48,13 @@ def _on_threads(
         with ThreadPoolExecutor(
             threads, initializer=torch.set_num_threads, initargs=(max(1, cores // threads),)
         ) as pool:
-            for n, item in enumerate(items, 1):
+            for item in items:
                 running.append((item, pool.submit(work, item)))
-                while len(running) > (threads if n < len(items) else 0):
+                if len(running) > threads:
                     oldest, future = running.popleft()
                     yield oldest, future.result()
+            for item, future in running:
+                yield item, future.result()
     finally:
         torch.set_num_threads(cores)
 
@@ -56,31 +62,61 @@ def _on_threads(
 def _on_dask(
     work: Callable[[Item], Answer], items: Sequence[Item], scheduler: str, go_on: Callable[[], bool]
 ) -> Generator[tuple[Item, Answer], None, None]:
+    if not items:
+        return
+    with _connect(scheduler) as client:
+        from distributed import KilledWorker
+
+        shared = client.submit(_Parcel, work, pure=False)  # sent once, and rebuilt if its worker dies
+        waiting = deque(items)
+        running: dict[Any, Item] = {}
+        finished: SimpleQueue[Any] = SimpleQueue()
+        fatal = []
+        while running or (waiting and go_on()):
+            workers = _wait_for_worker(client, scheduler)
+            while waiting and len(running) < workers and go_on():
+                future = client.submit(_Parcel.apply, shared, waiting[0], pure=False)
+                running[future] = waiting.popleft()
+                future.add_done_callback(finished.put)
+            try:
+                future = finished.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
+            item = running.pop(future)
+            try:
+                yield item, future.result()
+            except KilledWorker:
+                fatal.append(str(item))
+    if fatal:
+        raise InputError(f"every worker that tried {first_few(fatal)} died, most likely by running out of memory")
+
+
+def _connect(scheduler: str) -> Any:
     try:
-        from distributed import Client, as_completed
+        from distributed import Client
     except ImportError as error:
         raise InputError("--scheduler needs Dask: install dotcount with its `dask` extra") from error
     try:
-        client = Client(scheduler, timeout=10, set_as_default=False)
+        return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {scheduler} ({error})") from error
-    with client:
-        client.wait_for_workers(1)
-        shared = client.submit(_Parcel, work, pure=False)  # sent once, and rebuilt if its worker dies
-        running: dict[Any, Item] = {}
-        waiting, arrivals = iter(items), as_completed(loop=client.loop)
-        while True:
-            room = max(1, len(client.nthreads())) - len(running) if go_on() else 0
-            for item in islice(waiting, max(room, 0)):
-                running[future := client.submit(_Parcel.apply, shared, item, pure=False)] = item
-                arrivals.add(future)
-            if not running:
-                return
-            future = next(arrivals)
-            yield running.pop(future), future.result()
+
+
+def _wait_for_worker(client: Any, scheduler: str) -> int:
+    """The number of workers, once there is one."""
+    if workers := len(client.nthreads()):
+        return workers
+    say(f"The Dask scheduler at {scheduler} has no worker; waiting up to {WORKER_WAIT_SECONDS} s for one.")
+    try:
+        client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+    except TimeoutError as error:
+        raise InputError(f"no worker came; start one with `dask worker {scheduler}`, and run again") from error
+    return 1
 
 
 class _Parcel:
+    """Holds the work on the cluster, so that Dask treats it as data."""
+
     def __init__(self, work: Callable[[Any], Any]) -> None:
         self.work = work
 

@@ -1,9 +1,11 @@
 """`fit`: from images and dots to a counter that knows its own error."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ from dotcount.data.sample import Sample
 from dotcount.detector.model import Detector, DetectorRecipe
 from dotcount.detector.outlines import estimate_size
 from dotcount.errors import InputError, say
+from dotcount.files import file_digest
+from dotcount.formats.images import find_images
 from dotcount.learning.devices import pick_device
 from dotcount.learning.holdout import hold_out
 from dotcount.learning.model import Model
@@ -60,11 +64,13 @@ def fit(
         raise InputError(f"minutes must be above 0, not {minutes}")
     place = pick_device(device)
     samples = read_samples(images, labels, classes, channel, region)
+    trained_on = [file_digest(path) for path in _image_files(images, samples)]
     counter = fit_samples(
         samples, method=method, object_size=object_size, seed=seed, device=place, minutes=minutes, start=start
     )
     picked = [classes] if isinstance(classes, str) else list(classes or [])
-    counter = replace(counter, report=replace(counter.report, channel=channel, classes=picked))
+    report = replace(counter.report, channel=channel, classes=picked, trained_on=trained_on)
+    counter = Counter(counter.model, report)
     say(repr(counter))
     return counter
 
@@ -110,6 +116,14 @@ def fit_samples(
         point_f1=scores.point_f1,
     )
     return Counter(model, report)
+
+
+def _image_files(images: Any, samples: Sequence[Sample]) -> list[Path]:
+    """The files that the samples were read from. Arrays have none."""
+    if isinstance(images, str | os.PathLike):
+        labelled = {sample.name for sample in samples}
+        return [path for name, path in find_images(images).items() if name in labelled]
+    return [Path(image) for image in images if isinstance(image, str | os.PathLike)]
 
 
 def _train(

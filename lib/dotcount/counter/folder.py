@@ -1,13 +1,11 @@
 """Counting a folder of images into counts.csv, objects.csv and overlays, in a way that survives interruption."""
 
-import csv
-import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -15,18 +13,25 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from dotcount.counter import model_file
 from dotcount.counter.counting import count_image
 from dotcount.counter.fanout import fan_out
-from dotcount.counter.journal import append_to_journal, read_journal
+from dotcount.counter.journal import Entry
 from dotcount.counter.report import Report
-from dotcount.errors import InputError, say
-from dotcount.files import replacing
-from dotcount.formats.images import RESULTS_MARKER, find_images
+from dotcount.counter.results_folder import ResultsFolder, locked
+from dotcount.counter.saved_region import region_fingerprint
+from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, is_out_of_memory, say
+from dotcount.files import file_digest, file_stamp
+from dotcount.formats.images import find_images
 from dotcount.formats.regions import Region
-from dotcount.formats.spreadsheet import guard, read_csv
+from dotcount.formats.spreadsheet import read_csv
+from dotcount.learning.devices import pick_device
 from dotcount.learning.model import Model
 
-OUTPUTS = ("counts.csv", "objects.csv", "overlays")
+THREADS = 2  # one can decode or draw while the other counts
+OBJECT_LINE = "%.2f,%.2f,%.2f,%.2f,%.2f,%.2f,%.3f"
+
+Answer = tuple[Entry, bytes | None] | str  # an image's journal entry and overlay, or why it was not counted
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class FolderResult:
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row per counted image."""
-        return read_csv(self.folder / "counts.csv")
+        return read_csv(self.folder / "counts.csv").astype({"note": "string"}).fillna({"note": ""})
 
     def objects(self) -> pd.DataFrame:
         return read_csv(self.folder / "objects.csv")
@@ -58,107 +63,80 @@ def count_folder(
     overlays: bool = True,
     overwrite: bool = False,
     scheduler: str | None = None,
+    worker_device: str | None = None,
 ) -> FolderResult:
-    """Count what `out` does not hold yet. Only `overwrite` replaces the results of another model, region or folder."""
+    """Count what `out` does not hold yet. Only `overwrite` replaces the results of another model, region or folder.
+
+    With a Dask `scheduler`, each worker counts on its `worker_device`, by default the best that it has.
+    """
     paths = find_images(images)
-    region = None if region is None else Region(region)
+    options: dict[str, Any] = {"region": None if region is None else Region(region), "channel": channel}
     job = {
         "model": fingerprint,
-        "region": region and hashlib.sha256(region.fingerprint()).hexdigest()[:16],
+        "region": None if region is None else region_fingerprint(options["region"]),
         "channel": channel,
         "images": os.path.relpath(images.resolve(), out.resolve()),
         "object_size": report.object_size,
         "classes": report.classes,
+        "trained_on": report.trained_on,
     }
-    _claim(out, job, overwrite)
-    stamps = {name: _stamp(path) for name, path in paths.items()}
-    finished = {entry["image"]: entry["stamp"] for entry in read_journal(out) if "image" in entry}
-    todo = [
-        (name, path.absolute())
-        for name, path in paths.items()
-        if finished.get(name) != stamps[name] or (overlays and not _overlay_path(out, name).exists())
-    ]
-    if len(todo) < len(paths):
-        say(f"{len(paths) - len(todo):,} of {len(paths):,} images were counted already.")
+    work: Callable[[Path], Answer]
+    if scheduler:
+        work = partial(_count_on_worker, model_file.encode(model, report), worker_device, overlays, options)
+    else:
+        work = partial(_count_one, model, report, overlays, options)
 
     failed = {}
-    work = partial(_count_one, model, report, region, channel, overlays)
-    try:
-        with closing(fan_out(work, todo, scheduler, threads=2)) as answers:
-            for (name, _), answer in tqdm(answers, "counting", len(todo), leave=False, unit="image"):
-                if isinstance(answer, str):
-                    failed[name] = answer
-                    say(f"Not counted: {answer}")
-                    continue
-                entry, overlay = answer
-                if overlay:
-                    with replacing(_overlay_path(out, name)) as scratch:
-                        scratch.write_bytes(overlay)
-                append_to_journal(out, {"image": name, "stamp": stamps[name], **entry})
-    finally:
-        _write_tables(out, stamps)
+    with locked(out):
+        results = ResultsFolder(out, job, region=region, overwrite=overwrite)
+        try:
+            names = {
+                path.absolute(): name
+                for name, path in paths.items()
+                if not results.is_finished(name, path, needs_overlay=overlays)
+            }
+            if len(names) < len(paths):
+                say(f"{len(paths) - len(names):,} of {len(paths):,} images were counted already.")
+            with closing(fan_out(work, list(names), scheduler, threads=THREADS)) as answers:
+                for path, answer in tqdm(answers, "counting", len(names), leave=False, unit="image"):
+                    if isinstance(answer, str):
+                        failed[names[path]] = answer
+                        say(f"Not counted: {answer}")
+                    else:
+                        results.add(names[path], *answer)
+        finally:
+            absent = results.finish(paths)
+    if results.holds_old_results:
+        raise InputError(f"not one image could be counted, so the results in {out} are left as they were")
+    if absent:
+        say(f"The tables keep {len(absent):,} image(s) that are no longer in {images}: {first_few(absent)}")
     return FolderResult(out, failed)
 
 
-def _count_one(
-    model: Model, report: Report, region: Region | None, channel: int | None, overlays: bool, image: tuple[str, Path]
-) -> tuple[dict[str, Any], bytes] | str:
-    """An image's journal entry and overlay, or what is wrong with it."""
+def _count_one(model: Model, report: Report, overlays: bool, options: dict[str, Any], path: Path) -> Answer:
     overlay = io.BytesIO()
     try:
-        result = count_image(model, report, image[1], region=region, channel=channel)
+        stamp, digest = file_stamp(path), file_digest(path)  # first, so that the next run sees a change made meanwhile
+        result = count_image(model, report, path, **options)
         if overlays:
             result.overlay().save(overlay, "JPEG", quality=90, subsampling=0)
-    except InputError as error:
-        return str(error) if str(image[1]) in str(error) else f"{image[1]}: {error}"
-    line = "%.2f,%.2f,%.2f,%.2f,%.2f,%.2f,%.3f"
-    objects = [(line % tuple(row)).replace("nan", "") for row in result.rows().tolist()]
-    return {"count": round(result.count, 2), "objects": objects}, overlay.getvalue()
+    except Exception as error:
+        if is_out_of_memory(error):
+            return f"{path}: {OUT_OF_MEMORY}"
+        if isinstance(error, InputError | OSError):
+            return str(error) if str(path) in str(error) else f"{path}: {error}"
+        raise
+    objects = [(OBJECT_LINE % tuple(row)).replace("nan", "") for row in result.rows().tolist()]
+    entry = {"stamp": stamp, "digest": digest, "count": round(result.count, 2), "objects": objects}
+    return entry, overlay.getvalue() or None
 
 
-def _claim(out: Path, job: dict[str, Any], overwrite: bool) -> None:
-    entries = read_journal(out)
-    before = next(entries, None)
-    if before == job and not overwrite:
-        return
-    if before is None and not overwrite and (taken := [name for name in OUTPUTS if (out / name).exists()]):
-        raise InputError(f"{out} has a {taken[0]} already; choose another folder, or replace it with --overwrite")
-    earlier = [entry["image"] for entry in entries]
-    if before is not None and earlier and not overwrite:
-        differing = next(key for key in job if before.get(key) != job[key]).replace("images", "image folder")
-        raise InputError(f"{out} holds results for another {differing}; choose another folder, or use --overwrite")
-    for path in (_overlay_path(out, name) for name in earlier):
-        if path.resolve().is_relative_to(out.resolve() / "overlays"):
-            path.unlink(missing_ok=True)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / RESULTS_MARKER).unlink(missing_ok=True)
-    append_to_journal(out, job)
+def _count_on_worker(content: bytes, device: str | None, overlays: bool, options: dict[str, Any], path: Path) -> Answer:
+    """The model travels as the bytes of its file: pickled, it would be tied to the device of the sender."""
+    model, report = _load_on_worker(content, device)
+    return _count_one(model, report, overlays, options, path)
 
 
-def _write_tables(out: Path, stamps: dict[str, list[int]]) -> None:
-    """Every finished image, by name. One that has changed since is left out; one that was moved away is kept."""
-    entries = {
-        entry["image"]: (entry["count"], "\n".join(entry["objects"]))
-        for entry in read_journal(out)
-        if "image" in entry and stamps.get(entry["image"], entry["stamp"]) == entry["stamp"]
-    }
-
-    def rows() -> Iterator[tuple[str, float, str]]:
-        for name, (count, objects) in sorted(entries.items()):
-            csv.writer(cell := io.StringIO()).writerow([guard(name)])
-            yield cell.getvalue().removesuffix("\r\n"), count, objects
-
-    with replacing(out / "counts.csv") as scratch, open(scratch, "w", encoding="utf-8", errors="replace") as table:
-        table.write("image,count\n")
-        table.writelines(f"{name},{count}\n" for name, count, _ in rows())
-    with replacing(out / "objects.csv") as scratch, open(scratch, "w", encoding="utf-8", errors="replace") as table:
-        table.write("image,x,y,x1,y1,x2,y2,score\n")
-        table.writelines(f"{name},{line}\n" for name, _, objects in rows() for line in objects.splitlines())
-
-
-def _stamp(path: Path) -> list[int]:
-    return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else []
-
-
-def _overlay_path(out: Path, name: str) -> Path:
-    return out / "overlays" / f"{name}.jpg"
+@lru_cache(maxsize=1)
+def _load_on_worker(content: bytes, device: str | None) -> tuple[Model, Report]:
+    return model_file.decode(content, pick_device(device), name="the model")

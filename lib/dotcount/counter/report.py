@@ -15,3 +15,4 @@ class Report:
     point_f1: float | None = None
     channel: int | None = None
     classes: list[str] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list, repr=False)  # SHA-256 of each labelled image file

@@ -1,0 +1,146 @@
+"""The folder that `predict` writes into: whose results it holds, and which of them still fit their images."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dotcount.counter.journal import Entry, Journal
+from dotcount.counter.saved_region import save_region
+from dotcount.counter.tables import TABLES, refuse_edits, write_tables
+from dotcount.errors import InputError, say
+from dotcount.files import file_digest, file_stamp, replacing
+
+LOCK_FILE = ".dotcount.lock"
+MAX_NAME_BYTES = 255  # on the common file systems
+# The parts of a job that decide its counts, and the words for them. The rest only describes the model.
+DECIDING = {"model": "model", "region": "region", "channel": "channel", "images": "image folder"}
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees the lock if this one is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another run is counting into {folder}; wait for it, or choose another folder") from error
+    with lock:
+        yield
+
+
+class ResultsFolder:
+    """A locked folder, opened for one job. Only `overwrite` replaces the results of another."""
+
+    def __init__(self, path: Path, job: Entry, *, region: Any, overwrite: bool) -> None:
+        self.path, self.job, self.region = path, job, region
+        self.journal = Journal(path)
+        # Results are overwritten only once there is a new one, so that a mistaken option costs nothing.
+        self.holds_old_results = overwrite and (bool(self.journal.images) or any((path / t).exists() for t in TABLES))
+        if self.holds_old_results:
+            return
+        if not overwrite:
+            self._refuse_other_results()
+        if self.journal.images:
+            save_region(path, region)
+        else:
+            self._start_afresh()
+
+    def is_finished(self, name: str, image: Path, *, needs_overlay: bool) -> bool:
+        """Whether the folder holds all that is wanted of an image. What it holds of an older version is removed."""
+        if self.holds_old_results or name not in self.journal.images:
+            return False
+        try:
+            if self._has_changed(name, image):
+                self._forget(name)
+                return False
+        except (FileNotFoundError, PermissionError):
+            return False  # counting it will name the cause
+        return not needs_overlay or os.path.exists(self._overlay_path(name))
+
+    def add(self, name: str, entry: Entry, overlay: bytes | None) -> None:
+        if self.holds_old_results:
+            self._start_afresh()
+        self._remove_overlay(name)
+        if overlay:
+            try:
+                with replacing(self._overlay_path(name)) as scratch:
+                    scratch.write_bytes(overlay)
+            except OSError as error:
+                say(f"{name} is counted, but its overlay could not be saved: {error.strerror}")
+        self.journal.add_image(name, entry)
+
+    def finish(self, images: Mapping[str, Path]) -> list[str]:
+        """Write the tables. Returns the counted images that are no longer among `images`, whose rows are kept."""
+        if self.holds_old_results:
+            return []
+        entries = self.journal.images
+        present = {mark for name in images if name in entries for mark in _identities(entries[name])}
+        for name in entries.keys() - images.keys():
+            if _identities(entries[name])[0] in present:  # it was renamed or moved, and has a row under its new name
+                self._forget(name)
+        absent = entries.keys() - images.keys()
+        write_tables(self.path, self.journal, absent)
+        return sorted(absent)
+
+    def _refuse_other_results(self) -> None:
+        advice = "choose another folder, or use --overwrite"
+        if not self.journal.job:
+            for name in (*TABLES, "overlays"):
+                if (self.path / name).exists():
+                    raise InputError(f"{self.path} has a {name} already; {advice}")
+        if self.journal.images:
+            for key, words in DECIDING.items():
+                if self.journal.job.get(key) != self.job[key]:
+                    raise InputError(f"{self.path} holds results for another {words}; {advice}")
+        refuse_edits(self.path, self.journal)
+
+    def _start_afresh(self) -> None:
+        for name in self.journal.images:
+            self._remove_overlay(name)
+        for table in TABLES:
+            (self.path / table).unlink(missing_ok=True)
+        self.journal.restart(self.job)
+        save_region(self.path, self.region)
+        self.holds_old_results = False
+
+    def _has_changed(self, name: str, image: Path) -> bool:
+        """The file is read only if its stamp has changed, as it does when a folder is copied."""
+        entry, stamp = self.journal.images[name], file_stamp(image)
+        if stamp == entry["stamp"]:
+            return False
+        digest = file_digest(image)
+        # Version 0.1 kept no digest, and only the size and time of modification as the stamp.
+        same = digest == entry["digest"] if "digest" in entry else stamp[:2] == entry["stamp"]
+        if same:
+            self.journal.restamp_image(name, stamp, digest)
+        return not same
+
+    def _forget(self, name: str) -> None:
+        self._remove_overlay(name)
+        self.journal.forget_image(name)
+
+    def _remove_overlay(self, name: str) -> None:
+        path = self._overlay_path(name)
+        if os.path.isfile(path) and path.resolve().is_relative_to((self.path / "overlays").resolve()):
+            path.unlink()
+
+    def _overlay_path(self, name: str) -> Path:
+        """NAME.jpg. Where that is too long for a file, the start of the name and a hash that keeps it apart."""
+        path = self.path / "overlays" / f"{name}.jpg"
+        encoded = os.fsencode(path.name)
+        if len(encoded) <= MAX_NAME_BYTES:
+            return path
+        ending = f"-{hashlib.sha256(encoded).hexdigest()[:16]}.jpg"
+        return path.with_name(encoded[: MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending)
+
+
+def _identities(entry: Entry) -> list[object]:
+    """What tells an image under another name, best first: its digest, or else its size, time and count together."""
+    size, modified = entry["stamp"][:2]
+    rough = (size, modified, round(entry["count"]))
+    return [entry["digest"], rough] if "digest" in entry else [rough]
