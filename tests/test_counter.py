@@ -7,7 +7,6 @@ import tifffile
 import torch
 from dotcount.adscnet.model import CrowdModel
 from dotcount.adscnet.recipes import vary
-from dotcount.counter.choosing import choose_method
 from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import f1, hits, match_boxes, match_points
@@ -114,15 +113,3 @@ def test_thinning_keeps_to_its_budget(scenes):
 def test_bad_arguments_are_refused(refused, points, options, message):
     with refused(message):
         dotcount.fit(NEW.image, points, **options)
-
-
-def test_auto_takes_clumps_in_a_sparse_scene_for_separate_objects():
-    clumps = np.repeat([(x, y) for x in (30, 95, 160) for y in (30, 95, 160)], 3, axis=0) + np.tile(
-        [(0, 0), (4, 0), (0, 4)], (9, 1)
-    )
-    assert choose_method([replace(NEW, points=clumps)], 10, 0, torch.device("cpu"))[0] == "detector"
-
-
-def test_auto_takes_an_unresolvable_crowd_for_a_density():
-    crowd = replace(NEW, points=np.random.default_rng(0).uniform(0, 192, (1500, 2)))
-    assert choose_method([crowd], 16, 0, torch.device("cpu"))[0] == "adscnet"

@@ -83,9 +83,10 @@ def _read_labels(
 ) -> Labels:
     images = (folder.resolve() / job.get("images", "")).resolve()
     paths = {name: images if images.is_file() else images / name for name in counted}
-    read = match_labels(paths, labels, classes, partly=True)
+    channel = job.get("model_channel") if job.get("channel") is None else job["channel"]
+    read = match_labels(paths, labels, classes, partly=True, channel=channel)
     if not classes and job.get("classes") and len(read.classes) > 1:  # score the model on what it was fitted to count
-        return match_labels(paths, labels, job["classes"], partly=True)
+        return match_labels(paths, labels, job["classes"], partly=True, channel=channel)
     return read
 
 

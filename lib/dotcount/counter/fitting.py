@@ -18,7 +18,7 @@ from dotcount.counter.crowd import fit_crowd
 from dotcount.counter.inputs import read_samples
 from dotcount.counter.model_file import MODELS
 from dotcount.counter.report import Report
-from dotcount.counter.validation import score
+from dotcount.counter.validation import Scores, has_learnt, score
 from dotcount.data.sample import Sample
 from dotcount.detector.model import Detector, DetectorRecipe
 from dotcount.detector.outlines import estimate_size
@@ -33,6 +33,7 @@ from dotcount.sod.pipeline import SuperpixelModel
 
 LEAST_SIZE_PX, MOST_SIZE_PX = 3, 1000
 CROWD_RADIUS_PX = 8  # a density map places its points no better than one cell
+ENOUGH_TO_JUDGE = 12  # held-out dots; an honest model might miss fewer by bad luck
 
 
 def fit(
@@ -53,7 +54,7 @@ def fit(
     `images` is a file or folder and `labels` a label file, a folder of them or a DataFrame; or they are arrays, one
     image and one [K,2] of x and y, or a list of each. `method` is auto, detector, adscnet or superpixel. `region` (a
     mask or polygon) is the part that was labelled, if not all was. The steps are fixed, unless `minutes`, which
-    count from this call, say otherwise.
+    count from this call, say otherwise. A fit that has learnt nothing raises InputError.
     """
     start = time.perf_counter()
     if method not in ("auto", *MODELS):
@@ -66,7 +67,14 @@ def fit(
     samples = read_samples(images, labels, classes, channel, region)
     trained_on = [file_digest(path) for path in _image_files(images, samples)]
     counter = fit_samples(
-        samples, method=method, object_size=object_size, seed=seed, device=place, minutes=minutes, start=start
+        samples,
+        method=method,
+        object_size=object_size,
+        seed=seed,
+        device=place,
+        minutes=minutes,
+        start=start,
+        must_learn=True,
     )
     picked = [classes] if isinstance(classes, str) else list(classes or [])
     report = replace(counter.report, channel=channel, classes=picked, trained_on=trained_on)
@@ -85,8 +93,12 @@ def fit_samples(
     minutes: float | None = None,
     recipe: DetectorRecipe = DetectorRecipe(),  # noqa: B008
     start: float | None = None,
+    must_learn: bool = False,
 ) -> Counter:
-    """`fit` once its arguments are read. `minutes` count from `start`, on `time.perf_counter`, or else from now."""
+    """`fit` once its arguments are read. `minutes` count from `start`, on `time.perf_counter`, or else from now.
+
+    With `must_learn`, a model that does no better than a guess is refused. An experiment wants its score instead.
+    """
     budget = Budget(minutes, seed, start or time.perf_counter())
     samples = [sample.dots_only() for sample in samples]
     if object_size is None:
@@ -102,11 +114,17 @@ def fit_samples(
         torch.manual_seed(seed)
         model = _train(method, training, validation, size, recipe, budget, device)
 
-    if not validation:
-        validation = budget.for_scoring_training(training)
-        scored_on = "the training images (too few dots to hold any out)"
     radius_px = max(size / 2, CROWD_RADIUS_PX) if method == "adscnet" else size / 2
-    scores = score([find_in(model, sample) for sample in validation], validation, radius_px)
+    judged = list(validation)
+    if sum(len(sample.points) for sample in validation) < ENOUGH_TO_JUDGE:
+        judged += budget.for_scoring_training(training)
+    found = [find_in(model, sample) for sample in judged]
+    if must_learn and not has_learnt(found, judged, radius_px, cell_px=model.cell):
+        raise _learnt_nothing(score(found, judged, radius_px), size, minutes)
+
+    if not validation:
+        validation, scored_on = judged, "the training images (too few dots to hold any out)"
+    scores = score(found[: len(validation)], validation, radius_px)
     report = Report(
         reason=reason,
         object_size=None if method == "adscnet" else size,
@@ -146,3 +164,19 @@ def _train(
     detector = Detector.trained(training, object_size, recipe, budget.seed, device, budget.seconds_left())
     detector.calibrate(validation, budget.for_calibration(training, object_size))
     return detector
+
+
+def _learnt_nothing(scores: Scores, object_size: float, minutes: float | None) -> InputError:
+    causes = [
+        "x and y are swapped in the labels",
+        "the dots are in other units than pixels, or were made on a resized, turned or different image",
+        f"the objects are not about {object_size:.0f} px across (give --object-size), or not in this --channel",
+    ]
+    if minutes is None:
+        causes.append("the objects are so hard to see that they need more labels, or more time (give --minutes)")
+    else:
+        causes.insert(0, f"{minutes:g} minutes were too little time; leave out --minutes, or give more")
+    return InputError(
+        f"the model has learnt nothing, so none is kept: it finds the {scores.objects:,} dots that it was checked on "
+        f"no better than a guess (point F1 {scores.point_f1:.0f}). Likely causes:\n- " + "\n- ".join(causes)
+    )

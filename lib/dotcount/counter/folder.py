@@ -78,6 +78,7 @@ def count_folder(
         "images": os.path.relpath(images.resolve(), out.resolve()),
         "object_size": report.object_size,
         "classes": report.classes,
+        "model_channel": report.channel,
         "trained_on": report.trained_on,
     }
     work: Callable[[Path], Answer]

@@ -1,13 +1,18 @@
 """Which labelled pixels to train on, and which to keep back for an honest error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from dotcount.data.sample import Sample
 
-HELD_SHARE = 1 / 6
+HELD_ONE_IN = 6
 LEAST_DOTS = 24  # with fewer, all are needed for training
+LEAST_IMAGES = 10  # with fewer, a strip of each is held out instead of whole images
+CUT_AFTER_SHARE = (0.78, 0.88)  # of an image's dots, counted along its longer side
+LEAST_STRIP_PX = 16
+OCCUPIED_PER_EMPTY_TILE = 3  # tiles with dots are drawn at least this many times as often as those without
 
 
 def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str]:
@@ -19,39 +24,62 @@ def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str
     empty = [sample for sample in samples if not len(sample.points)]
     if sum(len(sample.points) for sample in labelled) < LEAST_DOTS:
         return list(samples), [], ""
-    if len(labelled) >= 10:
-        number = round(HELD_SHARE * len(labelled))
-        held = [labelled[int((n + 0.5) * len(labelled) / number)] for n in range(number)] + empty[2::6]
+    if len(labelled) >= LEAST_IMAGES:
+        number = round(len(labelled) / HELD_ONE_IN)
+        held = [labelled[int((n + 0.5) * len(labelled) / number)] for n in range(number)]
+        held += empty[2::HELD_ONE_IN]  # from the third on, since the first two teach more than they would tell
         return [sample for sample in samples if sample not in held], held, f"{len(held)} held-out images"
     training, held = empty, []
     for sample in labelled:
-        axis = int(sample.size.argmax())
-        along = np.sort(sample.points[:, axis])
-        # The cut goes through the widest gap near the wanted share, so that it halves few objects.
-        near = along[int(0.78 * len(along)) : int(0.88 * len(along)) + 2]
-        at = round(near[np.diff(near).argmax() :][:2].mean()) if len(near) > 1 else 0
-        if not 16 <= at <= sample.size[axis] - 16:
-            training.append(sample)
-            continue
-        width, height = sample.size.tolist()
-        training.append(sample.cut(0, 0, width, at) if axis else sample.cut(0, 0, at, height))
-        held.append(sample.cut(0, at, width, height) if axis else sample.cut(at, 0, width, height))
+        rest, *strip = _cut_off_strip(sample)
+        training.append(rest)
+        held += strip
     return training, held, f"held-out strips of {len(held)} image(s)"
+
+
+def _cut_off_strip(sample: Sample) -> list[Sample]:
+    """The larger part of the image and a strip; or the whole image, if it has no room for a strip."""
+    width, height = sample.size.tolist()
+    axis = 0 if width >= height else 1
+    along = np.sort(sample.points[:, axis])
+    first, last = (int(share * len(along)) for share in CUT_AFTER_SHARE)
+    near = along[first : last + 2]
+    if len(near) < 2:
+        return [sample]
+    widest_gap = np.diff(near).argmax()  # a cut through it halves few objects
+    cut = round((near[widest_gap] + near[widest_gap + 1]) / 2)
+    if not LEAST_STRIP_PX <= cut <= sample.size[axis] - LEAST_STRIP_PX:
+        return [sample]
+    if axis == 0:
+        return [sample.cut(0, 0, cut, height), sample.cut(cut, 0, width, height)]
+    return [sample.cut(0, 0, width, cut), sample.cut(0, cut, width, height)]
 
 
 def thin(samples: Sequence[Sample], pixels: float, dots: int, side: int, seed: int) -> list[Sample]:
     """At most about this many pixels and dots. If there are more, a random choice of tiles, most of them with dots."""
     if sum(s.size.prod() for s in samples) <= pixels and sum(len(s.points) for s in samples) <= dots:
         return list(samples)
-    tiles = []
-    for sample in samples:
-        xs, ys = (np.linspace(0, n, max(1, round(n / side)) + 1).astype(int).tolist() for n in sample.size)
-        for y1, y2 in zip(ys, ys[1:]):
-            band = sample.cut(0, y1, xs[-1], y2)
-            tiles += [band.cut(x1, 0, x2, y2 - y1) for x1, x2 in zip(xs, xs[1:])]
+    tiles = [tile for sample in samples for tile in _tiles(sample, side)]
     occupied = np.array([len(tile.points) > 0 for tile in tiles])
-    chance = np.where(occupied, max(1, 3 * (~occupied).sum() / max(occupied.sum(), 1)), 1)
-    order = np.random.default_rng(seed).choice(len(tiles), len(tiles), replace=False, p=chance / chance.sum())
+    occupied_weight = max(1, OCCUPIED_PER_EMPTY_TILE * (~occupied).sum() / max(occupied.sum(), 1))
+    weights = np.where(occupied, occupied_weight, 1)
+    order = np.random.default_rng(seed).choice(len(tiles), len(tiles), replace=False, p=weights / weights.sum())
     order = np.roll(order, -int(occupied[order].argmax()))  # start on a tile with dots
-    used = np.cumsum([(tiles[n].size.prod() / pixels, len(tiles[n].points) / dots) for n in order], axis=0)
-    return [tiles[n] for n in order[: max(1, (used <= 1).all(1).sum())]]
+    used_pixels = np.cumsum([tiles[n].size.prod() for n in order])
+    used_dots = np.cumsum([len(tiles[n].points) for n in order])
+    fitting = np.count_nonzero((used_pixels <= pixels) & (used_dots <= dots))
+    return [tiles[n] for n in order[: max(1, fitting)]]
+
+
+def _tiles(sample: Sample, side: int) -> Iterator[Sample]:
+    """Equal tiles of about this side."""
+    width, height = sample.size.tolist()
+    for top, bottom in pairwise(_edges(height, side)):
+        band = sample.cut(0, top, width, bottom)  # cutting twice looks at each dot far less often
+        for left, right in pairwise(_edges(width, side)):
+            yield band.cut(left, 0, right, bottom - top)
+
+
+def _edges(length: int, side: int) -> list[int]:
+    pieces = max(1, round(length / side))
+    return np.linspace(0, length, pieces + 1).astype(int).tolist()
