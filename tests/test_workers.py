@@ -1,15 +1,20 @@
+import operator
+import os
+from functools import partial
+
 import pytest
 from distributed import LocalCluster
 from dotcount.counter import fanout, folder
 from dotcount.counter.fanout import fan_out
 from dotcount.detector.model import Detector
 
+LOCAL = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+
 
 @pytest.fixture
 def cluster():
     """A real scheduler, with no worker yet. Workers are threads of this process, reached through TCP."""
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **local) as cluster:
+    with LocalCluster(n_workers=0, processes=False, **LOCAL) as cluster:
         yield cluster
 
 
@@ -39,3 +44,14 @@ def test_losing_the_last_worker_ends_the_wait(cluster, monkeypatch, refused):
     cluster.sync(cluster.workers[0].close)
     with refused("no worker came"):
         next(answers)
+
+
+def test_an_item_that_kills_its_workers_is_named_after_the_rest_are_done(refused):
+    items, answers = [partial(os._exit, 1), partial(abs, -1)], []
+    with (
+        LocalCluster(n_workers=1, scheduler_kwargs={"allowed_failures": 0}, **LOCAL) as cluster,
+        refused("_exit.*died"),
+    ):
+        for _, answer in fan_out(operator.call, items, cluster.scheduler_address):
+            answers.append(answer)
+    assert answers == [1]
