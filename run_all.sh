@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Executes every notebook and renders it into results/SCALE/notebooks, or runs the tests.
+# Executes every notebook and renders its page into results/, or runs the tests.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
 usage() {
-  echo "usage: ./run_all.sh [demo|cpu|full] [--fresh]   run the notebooks; --fresh trains again"
-  echo "       ./run_all.sh test [PYTEST OPTIONS]       run the tests"
+  echo "usage: ./run_all.sh                           redraw every table and page from the committed records"
+  echo "       ./run_all.sh demo|cpu|full [--fresh]   train what that scale lacks first; --fresh trains it all again"
+  echo "       ./run_all.sh test [PYTEST OPTIONS]     run the tests"
 }
 
-scale=demo fresh=false
+scale='' fresh=false
 if [[ ${1:-} == test ]]; then
   scale=test
   shift
@@ -21,6 +22,9 @@ else
       *) usage >&2 && exit 2 ;;
     esac
   done
+fi
+if $fresh && [[ -z $scale ]]; then
+  echo "run_all.sh: --fresh needs a scale, as in: ./run_all.sh demo --fresh" >&2 && exit 2
 fi
 
 # True if this Python has this checkout installed, with the tools for notebooks and tests.
@@ -44,23 +48,23 @@ fi
 if [[ $scale == test ]]; then
   exec python -m pytest "$@"
 fi
-if $fresh; then
-  python -m dotcount reproduce --scale "$scale" --fresh
+if [[ -n $scale ]]; then
+  options=(--scale "$scale")
+  if $fresh; then options+=(--fresh); fi
+  python -m dotcount reproduce "${options[@]}"
 fi
 
-out=results/$scale/notebooks
-mkdir -p "$out"
+executed=results/.executed
+rm -rf "$executed" && mkdir -p "$executed"
 for notebook in notebooks/[0-9]*.ipynb; do
   name=$(basename "$notebook")
   echo "== $name"
-  parameters=(-p scale "$scale")
-  [[ $name != 0[12]_* ]] || parameters=() # these two are the same at every scale
-  # Progress bars would be saved into the notebook; its messages still appear here.
-  TQDM_DISABLE=1 HF_HUB_VERBOSITY=error python -m papermill "$notebook" "$out/$name" ${parameters[@]+"${parameters[@]}"} \
+  parameters=()
+  if [[ -n $scale ]] && grep -q '"scale = ' "$notebook"; then parameters=(-p scale "$scale"); fi
+  TQDM_DISABLE=1 python -m papermill "$notebook" "$executed/$name" ${parameters[@]+"${parameters[@]}"} \
     --no-progress-bar --log-level ERROR --stderr-file /dev/fd/3 3> >(cat >&2) ||
-    { echo "run_all.sh: $notebook failed; its output so far is in $out/$name" >&2 && exit 1; }
+    { echo "run_all.sh: $notebook failed; its output so far is in $executed/$name" >&2 && exit 1; }
 done
-python -m nbconvert --to html --log-level ERROR --HTMLExporter.mathjax_url='' --HTMLExporter.require_js_url='' \
-  --HTMLExporter.mermaid_js_url='' "$out"/*.ipynb
-[[ $scale == demo ]] || python -m dotcount.experiments.report
-echo "Done: see results/$scale"
+python -m dotcount.experiments.pages "$executed" $scale
+rm -rf "$executed"
+if [[ $scale == demo ]]; then echo "Done: see results/demo/notebooks"; else echo "Done: open results/index.html"; fi

@@ -1,13 +1,18 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 import torch.nn.functional as F
 from dotcount import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
-from dotcount.adscnet.adaptive_conv import HAS_TRITON
-from dotcount.adscnet.networks import Deformable
-from dotcount.experiments.references import deform_reference
+from dotcount.adscnet import adaptive_conv
+from dotcount.adscnet.rival_layers import Deformable
+from dotcount.adscnet.taps_torch import TorchTaps
 from hypothesis import given
 from hypothesis import strategies as st
+from references import deform_reference
 from torchvision.ops import deform_conv2d
+
+HAS_TRITON = find_spec("triton") is not None
 
 
 def value_and_gradients(layer, inputs):
@@ -41,6 +46,23 @@ def test_a_new_layer_is_a_convolution_of_dilation_2_whose_dilation_can_learn():
     assert torch.allclose(layer(x), F.conv2d(x, layer.conv.weight, layer.conv.bias, padding=2, dilation=2), atol=1e-5)
     layer(x).square().sum().backward()
     assert layer.predictor.weight.grad.abs().min() > 0
+
+
+@pytest.mark.parametrize(("dilation", "bias"), [(1, True), (3, False)])
+def test_a_plain_convolution_converts_with_its_weights(dilation, bias):
+    conv, x = torch.nn.Conv2d(3, 5, 3, padding=dilation, dilation=dilation, bias=bias), torch.randn(2, 3, 9, 9)
+    assert torch.allclose(AdaptiveDilatedConv2d.from_conv2d(conv)(x), conv(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"padding": 0}, {"stride": 2}, {"groups": 2}, {"padding_mode": "reflect"}])
+def test_a_convolution_that_would_change_is_not_converted(settings):
+    with pytest.raises(ValueError, match="3 x 3 convolution"):
+        AdaptiveDilatedConv2d.from_conv2d(torch.nn.Conv2d(4, 4, 3, **{"padding": 1} | settings))
+
+
+def test_the_torch_path_serves_where_triton_does_not_work(capsys):
+    assert adaptive_conv._gather_on.__wrapped__(torch.device("meta")) is TorchTaps
+    assert "Triton does not work here" in capsys.readouterr().err
 
 
 def test_wrong_shapes_are_named():

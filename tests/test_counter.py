@@ -1,17 +1,17 @@
 from dataclasses import replace
+from math import inf
 
 import dotcount
 import numpy as np
 import pytest
 import tifffile
 import torch
-from dotcount.adscnet.model import CrowdModel
-from dotcount.adscnet.recipes import vary
+from dotcount.adscnet import recipe, vary
+from dotcount.counter import crowd
 from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import f1, hits, match_boxes, match_points
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
-from dotcount.experiments.crowd_tables import adscnet_recipe
 from dotcount.learning.holdout import hold_out, thin
 
 NEW = draw_scene(OBJECTS, 100)
@@ -20,13 +20,13 @@ LARGE = np.tile(NEW.image, (4, 5, 1))[:701, :903]
 
 @pytest.fixture(scope="module")
 def counters(counter, scenes):
-    torch.manual_seed(0)
-    crowd = CrowdModel(vary(adscnet_recipe("demo"), steps=40), torch.device("cpu"))
-    crowd.fit([draw_scene(CROWD, seed) for seed in range(3)], 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crowd, "RECIPE", vary(recipe("demo"), steps=40))
+        crowd_model = crowd.fit_crowd([draw_scene(CROWD, seed) for seed in range(3)], 0, torch.device("cpu"), None, inf)
     paper = dotcount.fit(
         [s.image for s in scenes[:3]], [s.points for s in scenes[:3]], method="superpixel", device="cpu"
     )
-    return {"detector": counter, "adscnet": Counter(crowd), "superpixel": paper}
+    return {"detector": counter, "adscnet": Counter(crowd_model), "superpixel": paper}
 
 
 def test_boxes_are_learnt_from_dots_and_the_error_is_reported(counter):

@@ -20,7 +20,7 @@ def mirror(tmp_path, write, monkeypatch):
     for split in ("train", "test"):
         write(f"source/top/part_A/{split}_data/images/IMG_1.jpg")
         savemat(write(f"source/top/part_A/{split}_data/ground-truth/GT_IMG_1.mat", b""), {"image_info": info})
-    expected = datasets.facts(datasets._divide(list(layouts.shanghaitech(tmp_path / "source/top/part_A")), {}, None))
+    expected = datasets.facts(datasets.divide(list(layouts.shanghaitech(tmp_path / "source/top/part_A")), {}, None))
     archive = shutil.make_archive(tmp_path / "served/archive", "zip", tmp_path / "source")
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served"))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

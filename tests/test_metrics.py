@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 from dotcount.data.metrics import count_error, f1, hits, mae, match_boxes, match_points, rmse, suppress
-from dotcount.experiments.references import dense_box_matches
 from hypothesis import given
 from hypothesis import strategies as st
+from references import dense_box_matches
 from torchvision.ops import nms
 
 

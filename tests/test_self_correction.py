@@ -1,12 +1,12 @@
+import numpy as np
 import pytest
 import torch
-from dotcount import SelfCorrectionLoss
-from dotcount.adscnet.count_losses import block_l1, block_poisson
-from dotcount.experiments import figure3
-from dotcount.experiments.references import literal_self_correction
+from dotcount import L2Loss, SelfCorrectionLoss
+from dotcount.adscnet import responsibility
 from dotcount.learning.density import density_peaks, density_target, find_peaks
 from hypothesis import given
 from hypothesis import strategies as st
+from references import literal_self_correction
 
 fractions = st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), max_size=20)
 
@@ -28,13 +28,48 @@ def test_a_plateau_is_one_peak():
 
 
 @pytest.mark.parametrize("iterations", [1, 2, 4])
-def test_value_and_gradient_equal_the_literal_form(iterations):
-    density = (torch.rand(3, 1, 14, 19) * 0.2).requires_grad_()
-    points = [torch.rand(k, 2) * torch.tensor([19, 14]) for k in (25, 0, 3)]
+@pytest.mark.parametrize(("height", "width", "corner"), [(14, 19, 1.0), (90, 70, 1.0), (80, 80, 0.15)])
+def test_value_and_gradient_equal_the_literal_form(iterations, height, width, corner):
+    density = (torch.rand(3, 1, height, width) * 50 / height / width).requires_grad_()
+    points = [torch.rand(k, 2) * torch.tensor([width, height]) * corner for k in (25, 0, 3)]
     ours = SelfCorrectionLoss(iterations)(density, points)
     literal = sum(literal_self_correction(d[0].double(), p.double(), iterations) for d, p in zip(density, points)) / 3
     assert ours.item() == pytest.approx(literal.item(), rel=1e-4)
-    assert torch.allclose(*(torch.autograd.grad(loss, density)[0] for loss in (ours, literal)), atol=2e-5)
+    gradient, wanted = (torch.autograd.grad(loss, density)[0] for loss in (ours, literal))
+    assert (gradient - wanted).norm() < 2e-3 * wanted.norm()
+
+
+@given(fractions.filter(len), st.integers(1, 150), st.integers(1, 150))
+def test_no_mass_is_dropped_however_far_it_lies_from_the_dots(dots, height, width):
+    density = torch.rand(1, 1, height, width)
+    masses = SelfCorrectionLoss().correct(density, [np.array(dots) * (width, height)]).masses
+    assert masses.sum().item() == pytest.approx(density.sum().item(), rel=1e-4)
+
+
+def test_far_mass_goes_to_the_nearest_dot_in_chunks_of_any_size(monkeypatch):
+    monkeypatch.setitem(responsibility.CHUNK, "cpu", 5000)
+    density = torch.zeros(1, 1, 200, 200)
+    density[0, 0, 190, 120] = 1  # nearer to the first along y and to the second along x, and nearest to the third
+    masses = SelfCorrectionLoss(1).correct(density, [np.array([[5, 190], [120, 5], [70, 140]])]).masses
+    assert masses[0].tolist() == pytest.approx([0, 0, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", [L2Loss, SelfCorrectionLoss])
+def test_points_may_be_arrays_in_pixels_but_not_by_mistake(loss, refused):
+    density, cells = torch.rand(1, 1, 12, 16), torch.tensor([[3.0, 4.0], [15.0, 11.0]])
+    assert loss(stride=8)(density, [8 * cells.numpy()]) == pytest.approx(loss()(density, [cells]))
+    with refused("far outside .* stride"):
+        loss()(density, [8 * cells])
+    with refused("far outside"):
+        loss()(density, [np.array([[1.0, np.nan]])])
+    with refused(r"shape \[K,2\]"):
+        loss()(density, [np.ones((2, 4))])
+
+
+def test_corrected_labels_are_in_the_units_of_the_points():
+    estimate = density_target([torch.tensor([[8.0, 7.0]])], (16, 16), variance=1.2)
+    labels = SelfCorrectionLoss(stride=4).correct(estimate, [np.array([[36, 24]])])
+    assert labels.means[0, 0].tolist() == pytest.approx([32, 28], abs=0.1)
 
 
 @pytest.mark.parametrize("dots", [[], [[3.0, 3.0]], [[3.0, 3.0]] * 3, [[0.0, 0.0], [8.0, 8.0]]])
@@ -59,13 +94,9 @@ def test_autocast_does_not_change_the_loss():
     assert mixed == SelfCorrectionLoss()(density, points)
 
 
-def test_figure_3_holds():
-    assert figure3.verdict()[1] == "reproduced"
-
-
-@pytest.mark.parametrize("loss", [block_l1, block_poisson])
-def test_block_losses_see_counts_and_not_positions_within_a_block(loss):
-    target = torch.zeros(1, 1, 8, 8)
-    target[..., 0, 0] = 1
-    assert loss(target.roll(1, 3), target, 2) == pytest.approx(0, abs=1e-6)
-    assert loss(target.roll(4, 3), target, 2) > 1
+def test_a_missing_object_costs_far_more_than_jitter():
+    dots = torch.tensor([[5.0, 5.0], [14.0, 6.0], [7.0, 14.0]])
+    jitter, missing = (
+        SelfCorrectionLoss()(density_target([seen], (20, 20)), [dots]) for seen in (dots + 0.7, dots[:2])
+    )
+    assert missing > 20 * jitter

@@ -1,16 +1,16 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from dotcount.adscnet.model import CrowdModel
-from dotcount.adscnet.networks import Architecture, DensityNetwork
-from dotcount.adscnet.recipes import ADSCNET_GPU, BEST_GPU, vary
+from dotcount.adscnet import Architecture, recipe, vary
+from dotcount.adscnet.inputs import Preprocessor
+from dotcount.adscnet.training import predict_density, train_density_network
 from dotcount.data.scenes import CROWD, draw_scene
-from dotcount.experiments.crowd_tables import adscnet_recipe
 from dotcount.learning import training
 from dotcount.learning.backbones import calibrate_batch_norm, insert_batch_norm, make_backbone
-from dotcount.learning.crops import Augmentation, Crops
+from dotcount.learning.crops import Augmentation, Crops, PixelTable
 from dotcount.learning.devices import fast_dtype, pick_device
 from dotcount.learning.training import Schedule, train
 from hypothesis import given
@@ -33,14 +33,11 @@ def test_dots_follow_their_pixels_through_any_crop(seed, rotate, zoom, side):
 
 
 def test_the_network_is_the_papers():
-    network = DensityNetwork(Architecture(), pretrained=False)
+    network = Architecture()(3, pretrained=False)
     kinds = [type(module) for module in network.backbone.modules()]
     assert kinds.count(torch.nn.Conv2d) == kinds.count(torch.nn.BatchNorm2d) == 10
-    assert [layer.conv.out_channels for layer in network.decoder if hasattr(layer, "conv")] == [512] * 3 + [
-        256,
-        128,
-        64,
-    ]
+    widths = [layer.conv.out_channels for layer in network.decoder if hasattr(layer, "conv")]
+    assert widths == [512, 512, 512, 256, 128, 64]
     assert network(torch.randn(2, 3, 32, 48)).shape == (2, 1, 4, 6)
 
 
@@ -52,22 +49,46 @@ def test_inserted_batch_norm_keeps_the_function():
     assert torch.allclose(backbone(images)[0], before, atol=1e-4)
 
 
-@pytest.mark.parametrize("recipe", [ADSCNET_GPU, BEST_GPU, vary(ADSCNET_GPU, backbone="mcnn")])
-def test_full_scale_recipes_take_a_step(recipe):
+def trained_counter(chosen, samples, seed):
+    preprocessor = Preprocessor(chosen.features, CPU)
+    inputs = PixelTable(preprocessor.fit_transform(sample.image for sample in samples))
+    network, curve = train_density_network(chosen, inputs, preprocessor.stride, [s.points for s in samples], seed)
+    return lambda image: predict_density(network, preprocessor(image)).sum().item(), curve
+
+
+@pytest.mark.parametrize("backbone", ["vgg11", "mcnn"])
+def test_full_scale_recipes_take_a_step(backbone):
+    network = partial(Architecture(backbone, widths=(16, 8)), pretrained=False)
     sample = draw_scene(CROWD, 0)
-    model = CrowdModel(vary(recipe, steps=2, batch=2, crop_px=32), CPU, pretrained=False)
-    assert np.isfinite(model.fit([sample], 0)[-1]["loss"])
-    assert np.isfinite(model.find(sample.image[:35, :50], sample.levels).count)
+    count, curve = trained_counter(vary(recipe("full"), network=network, steps=2, batch=2, crop_px=32), [sample], 0)
+    assert np.isfinite(curve[-1]["loss"]) and np.isfinite(count(sample.image[:35, :50]))
 
 
-def test_training_learns_and_is_repeatable():
-    samples, curves = [draw_scene(CROWD, seed) for seed in range(4)], []
-    for _ in range(2):
-        torch.manual_seed(1)
-        curves.append(
-            [point["crop_error"] for point in CrowdModel(vary(adscnet_recipe("demo"), steps=60), CPU).fit(samples, 1)]
-        )
-    assert curves[0] == curves[1] and np.mean(curves[0][-5:]) < curves[0][0] / 2
+@pytest.mark.parametrize("loss", ["L2", "SC"])
+def test_a_crowd_network_counts_unseen_scenes(loss):
+    count, _ = trained_counter(recipe("demo", loss), [draw_scene(CROWD, seed) for seed in range(16)], 0)
+    unseen = [draw_scene(CROWD, seed) for seed in range(100, 110)]
+    true = np.array([len(scene.points) for scene in unseen])
+    error = np.abs([count(scene.image) for scene in unseen] - true).mean()
+    assert error < 0.15 * true.mean() and error < np.abs(true - true.mean()).mean() / 2
+
+
+def test_a_seed_gives_one_training():
+    samples, short = [draw_scene(CROWD, seed) for seed in range(2)], vary(recipe("demo"), steps=10)
+    losses = [[point["loss"] for point in trained_counter(short, samples, seed)[1]] for seed in (1, 1, 2)]
+    assert losses[0] == losses[1] != losses[2]
+
+
+def test_the_last_steps_train_with_fixed_batch_norm_statistics():
+    network, modes = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)), []
+
+    def step(progress):
+        if torch.is_grad_enabled():
+            modes.append(network[1].training)
+        return {"loss": network(torch.randn(2, 1, 4, 4)).square().mean()}
+
+    train(network, step, Schedule(8, 2, 0.1, fixed_statistics=0.25))
+    assert modes == [True] * 6 + [False] * 2
 
 
 def test_a_non_finite_loss_stops_training():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
-    from dotcount.adscnet.self_correction import SelfCorrectionLoss
+    from dotcount.adscnet.self_correction import L2Loss, SelfCorrectionLoss
     from dotcount.counter.counter import Counter, load
     from dotcount.counter.evaluation import evaluate
     from dotcount.counter.fitting import fit
@@ -18,6 +18,7 @@ __all__ = [
     "AdaptiveDilatedConv2d",
     "Counter",
     "InputError",
+    "L2Loss",
     "Result",
     "SelfCorrectionLoss",
     "adaptive_dilated_conv2d",
@@ -32,6 +33,7 @@ _HOMES = {
     "AdaptiveDilatedConv2d": "adscnet.adaptive_conv",
     "Counter": "counter.counter",
     "InputError": "errors",
+    "L2Loss": "adscnet.self_correction",
     "Result": "counter.result",
     "SelfCorrectionLoss": "adscnet.self_correction",
     "adaptive_dilated_conv2d": "adscnet.adaptive_conv",

@@ -128,14 +128,24 @@ def reproduce(
     scale: Scale = Scale.demo,
     minutes: Annotated[float | None, Option(min=0, help="Start no run after this long.")] = None,
     results: Annotated[Path | None, Option(help="The folder that holds SCALE/runs; by default results/.")] = None,
-    seeds: Annotated[int, Option(min=1, max=5, help="At least this many seeds of every row.")] = 1,
+    seeds: Annotated[int | None, Option(min=1, help="Train this many seeds of every row.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Train again even where a record exists.")] = False,
     scheduler: Scheduler = None,
+    device: Device = None,
 ) -> None:
-    """Make the run records and tables of both papers, without Jupyter."""
+    """Make the run records and tables of both papers from the notebooks' experiments, without Jupyter."""
     from dotcount.experiments.study import reproduce
 
-    reproduce(tables or [], scale.value, results, minutes=minutes, seeds=seeds, fresh=fresh, scheduler=scheduler)
+    reproduce(
+        tables or [],
+        scale.value,
+        results,
+        minutes=minutes,
+        seeds=seeds,
+        fresh=fresh,
+        scheduler=scheduler,
+        device=device,
+    )
 
 
 def main() -> None:

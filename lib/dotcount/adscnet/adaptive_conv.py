@@ -3,15 +3,16 @@
 The nine taps of every pixel are gathered side by side, channels last, and one 1 x 1 convolution does the rest.
 """
 
-from importlib.util import find_spec
+from functools import cache
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dotcount.adscnet.taps_torch import TorchTaps
+from dotcount.errors import say
 
-HAS_TRITON = find_spec("triton") is not None
 CHUNK_BYTES = 24 << 20  # the allocator reuses blocks up to 32 MB; larger ones come back as fresh, slow pages
 
 
@@ -34,16 +35,24 @@ def adaptive_dilated_conv2d(x: Tensor, weight: Tensor, dilation: Tensor, bias: T
             return adaptive_dilated_conv2d(*first, dilation, bias) + adaptive_dilated_conv2d(*second, dilation)
     pixels = x.permute(0, 2, 3, 1).contiguous()
     rates = dilation[:, 0].to(torch.promote_types(x.dtype, torch.float32)).contiguous()  # positions need fp32
-    if x.is_cuda and HAS_TRITON and x.dtype != torch.float64:
+    taps = (_gather_on(x.device) if x.is_cuda and x.dtype != torch.float64 else TorchTaps).apply(pixels, rates)
+    # A dilation means nothing to a 1 x 1 kernel, but keeps torch's fp32 from a slow fallback on a single thread.
+    unused_dilation = 2 if x.is_cpu and x.dtype == torch.float32 else 1
+    kernel = weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
+    return F.conv2d(taps.permute(0, 3, 1, 2), kernel, bias, dilation=unused_dilation)
+
+
+@cache
+def _gather_on(device: torch.device) -> Any:
+    """The Triton kernels if they build and run on this GPU, and else the torch path."""
+    try:
         from dotcount.adscnet.taps_triton import TritonTaps
 
-        taps = TritonTaps.apply(pixels, rates)
-    else:
-        taps = TorchTaps.apply(pixels, rates)
-    # A dilation means nothing to a 1 x 1 kernel, but keeps torch's fp32 from a slow fallback on a single thread.
-    idle = 2 if x.is_cpu and x.dtype == torch.float32 else 1
-    kernel = weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
-    return F.conv2d(taps.permute(0, 3, 1, 2), kernel, bias, dilation=idle)
+        TritonTaps.apply(torch.zeros(1, 2, 2, 16, device=device), torch.ones(1, 2, 2, device=device))
+    except Exception as error:  # Triton is missing, or lacks a C compiler or support for this GPU
+        say(f"The adaptive convolution runs in plain torch, which is slower, as Triton does not work here: {error}")
+        return TorchTaps
+    return TritonTaps
 
 
 class AdaptiveDilatedConv2d(nn.Module):
@@ -62,6 +71,18 @@ class AdaptiveDilatedConv2d(nn.Module):
         self.predictor = nn.Conv2d(in_channels, 1, 3, padding=1)
         for parameter in self.predictor.parameters():
             nn.init.zeros_(parameter)
+
+    @classmethod
+    def from_conv2d(cls, conv: nn.Conv2d, rate: float = 0.15) -> Self:
+        """A layer that starts as a copy of a 3 x 3 convolution, with its weights and at its dilation."""
+        start = conv.dilation[0]
+        keeps_size = conv.padding in ("same", (start, start)) and conv.stride == (1, 1)
+        plain = conv.groups == 1 and conv.padding_mode == "zeros" and conv.dilation == (start, start)
+        if conv.kernel_size != (3, 3) or not keeps_size or not plain:
+            raise ValueError(f"expected a 3 x 3 convolution of stride 1 and one group, zero-padded to its size: {conv}")
+        layer = cls(conv.in_channels, conv.out_channels, conv.bias is not None, float(start), rate).to(conv.weight)
+        layer.conv.load_state_dict(conv.state_dict())
+        return layer
 
     def dilation(self, x: Tensor) -> Tensor:
         """The rates [B,1,H,W] that this layer uses on x."""

@@ -1,47 +1,46 @@
-"""The density networks of the ADSCNet paper: a backbone, then the decoder of its Table 1."""
+"""The density networks: a backbone, then the decoder of Table 1."""
 
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d
+from dotcount.adscnet.rival_layers import Deformable, MultiDilated, dilated
 from dotcount.learning.backbones import insert_batch_norm, make_backbone
+
+START_DENSITY = 1 / 16  # objects per cell of a new network; above 0, so that its last ReLU starts alive
 
 
 @dataclass(frozen=True)
 class Architecture:
-    backbone: str = "vgg16.tv_in1k"  # a timm name, or "mcnn"
-    frozen: bool = False  # train the decoder alone, on features computed once
+    """Called with the number of input channels, it makes the network. The defaults are the paper's ADNet."""
+
+    backbone: str | None = "vgg16.tv_in1k"  # a timm name; "mcnn"; or None for a decoder alone, on frozen features
     neck: int = 0  # channels of a 1 x 1 convolution before a narrow decoder; 0 for none
     widths: tuple[int, ...] = (512, 512, 512, 256, 128, 64)
     convolution: str = "adaptive"  # or dilation-N, multi, dadnet, deformable
     batch_norm: bool = True
     adaptation: float = 0.15  # how fast dilations and offsets learn; lower it when raising the learning rate
-    root: bool = False  # not in the paper: take the square root of frozen features, whose rare large values mislead
-    dropout: float = 0.0  # nor this: the share of the backbone's channels that each crop loses
 
-    @property
-    def stride(self) -> int:
-        return 4 if self.backbone == "mcnn" else 8
+    def __call__(self, channels: int, pretrained: bool = True) -> nn.Module:
+        return DensityNetwork(self, channels, pretrained)
 
 
 class DensityNetwork(nn.Module):
-    """Normalised images [B,3,H,W] to non-negative density maps [B,1,H/stride,W/stride]."""
+    """Normalised images, or their frozen features, to non-negative density maps [B,1,h,w]."""
 
-    def __init__(self, design: Architecture, pretrained: bool = True) -> None:
+    def __init__(self, design: Architecture, channels: int, pretrained: bool) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        self.backbone: nn.Module
+        self.backbone: nn.Module | None = None
         if design.backbone == "mcnn":
-            self.backbone, channels = Columns(design.batch_norm), 30
+            self.backbone, channels = Columns(design.batch_norm), Columns.CHANNELS
         else:
-            self.backbone, (channels,) = make_backbone(design.backbone, [8], pretrained)
-            if design.batch_norm and not design.frozen:
-                insert_batch_norm(self.backbone)
-            if design.dropout:
-                layers.append(nn.Dropout2d(design.dropout))
+            if design.backbone:
+                self.backbone, (channels,) = make_backbone(design.backbone, [8], pretrained)
+                if design.batch_norm:
+                    insert_batch_norm(self.backbone)
             if design.neck:
                 layers += _block(nn.Conv2d(channels, design.neck, 1), design.neck, design.batch_norm)
                 channels = design.neck
@@ -50,31 +49,24 @@ class DensityNetwork(nn.Module):
                 channels = width
         output = nn.Conv2d(channels, 1, 1)
         nn.init.normal_(output.weight, std=0.01)
-        nn.init.constant_(output.bias, 4 / (64 / design.stride) ** 2)  # type: ignore[arg-type]  # the ReLU starts alive
+        output.bias = nn.Parameter(torch.full((1,), START_DENSITY))
         self.decoder = nn.Sequential(*layers, output, nn.ReLU())
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.decoder(self.backbone(images)[0])
-
-    def dilations(self, features: Tensor) -> list[Tensor]:
-        """The dilation maps of the adaptive layers, given the backbone's output."""
-        maps = []
-        for layer in self.decoder:
-            if isinstance(layer, AdaptiveDilatedConv2d):
-                maps.append(layer.dilation(features))
-            features = layer(features)
-        return maps
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.decoder(inputs if self.backbone is None else self.backbone(inputs)[0])
 
 
 class Columns(nn.Module):
-    """MCNN (Zhang et al., CVPR 2016): three columns with large, medium and small kernels."""
+    """MCNN (Zhang et al., CVPR 2016): three columns with large, medium and small kernels, at stride 4."""
 
-    PLAN = (((9, 7, 7, 7), (16, 32, 16, 8)), ((7, 5, 5, 5), (20, 40, 20, 10)), ((5, 3, 3, 3), (24, 48, 24, 12)))
+    KERNELS = ((9, 7, 7, 7), (7, 5, 5, 5), (5, 3, 3, 3))
+    WIDTHS = ((16, 32, 16, 8), (20, 40, 20, 10), (24, 48, 24, 12))
+    CHANNELS = 8 + 10 + 12
 
     def __init__(self, batch_norm: bool) -> None:
         super().__init__()
         self.columns = nn.ModuleList()
-        for kernels, widths in self.PLAN:
+        for kernels, widths in zip(self.KERNELS, self.WIDTHS):
             column = nn.Sequential()
             for depth, (kernel, before, after) in enumerate(zip(kernels, (3, *widths), widths)):
                 column.extend(_block(nn.Conv2d(before, after, kernel, padding=kernel // 2), after, batch_norm))
@@ -86,54 +78,10 @@ class Columns(nn.Module):
         return [torch.cat([column(images) for column in self.columns], 1)]
 
 
-class MultiDilated(nn.Module):
-    """Branches at dilations 1, 3 and 5: joined by a 1 x 1 convolution, or weighted by attention maps as in DADNet."""
-
-    def __init__(self, before: int, after: int, attention: bool = False) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(_dilated(before, after, rate) for rate in (1, 3, 5))
-        self.attention = attention
-        self.join = nn.Conv2d(3 * after, 3 if attention else after, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        branches = [branch(x) for branch in self.branches]
-        joined = self.join(torch.cat(branches, 1))
-        if not self.attention:
-            return joined
-        weights = joined.softmax(1).to(branches[0].dtype).split(1, 1)
-        return weights[0] * branches[0] + weights[1] * branches[1] + weights[2] * branches[2]
-
-
-class Deformable(nn.Module):
-    """A free offset for each tap (Dai et al., 2017), starting from dilation 2 like the adaptive layer.
-
-    It equals torchvision's `deform_conv2d`, but `grid_sample` is several times faster.
-    """
-
-    def __init__(self, before: int, after: int, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-        self.conv = nn.Conv2d(before, after, 3)
-        self.offsets = nn.Conv2d(before, 18, 3, padding=1)
-        for parameter in self.offsets.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2:]
-        taps = torch.cartesian_prod(*[x.new_tensor([-2, 0, 2], dtype=torch.float32)] * 2)
-        cells = torch.cartesian_prod(*(torch.arange(side, device=x.device) + 0.5 for side in (height, width)))
-        offsets = self.offsets(x).float().permute(0, 2, 3, 1).reshape(len(x), -1, 9, 2)
-        grid = (cells[:, None] + taps + self.rate * offsets) * (2 / taps.new_tensor([height, width])) - 1
-        samples = F.grid_sample(x.float().contiguous(), grid.flip(-1).transpose(1, 2), align_corners=False)
-        samples = samples.view(len(x), -1, height, width)
-        y = F.conv2d(samples, self.conv.weight.reshape(len(self.conv.weight), -1, 1, 1), self.conv.bias)
-        return y.contiguous(memory_format=torch.channels_last)
-
-
 def _convolution(design: Architecture, before: int, after: int) -> nn.Module:
     match design.convolution.split("-"):
         case ["dilation", rate]:
-            return _dilated(before, after, int(rate))
+            return dilated(before, after, int(rate))
         case ["adaptive"]:
             return AdaptiveDilatedConv2d(before, after, rate=design.adaptation)
         case ["multi"]:
@@ -143,10 +91,6 @@ def _convolution(design: Architecture, before: int, after: int) -> nn.Module:
         case ["deformable" | "dadnet"]:
             return Deformable(before, after, design.adaptation)
     raise ValueError(f"unknown convolution {design.convolution!r}")
-
-
-def _dilated(before: int, after: int, rate: int) -> nn.Module:
-    return nn.Conv2d(before, after, 3, padding=rate, dilation=rate)
 
 
 def _block(convolution: nn.Module, width: int, batch_norm: bool) -> nn.Sequential:

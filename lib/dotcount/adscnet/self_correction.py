@@ -1,7 +1,7 @@
-"""Self-correction supervision (Bai et al., CVPR 2020, eqs. 3-11).
+"""Self-correction supervision (section 3.1, eqs. 3-11), and the L2 loss that it replaces (eq. 8).
 
-The paper holds every Gaussian as a map, K x H x W numbers in all. Its covariances are diagonal, so here each is a
-row times a column, and the sums of EM become matrix products over K x (H + W) numbers.
+Both are called as `loss(density [B,1,H,W], points)`, with one tensor or array [K,2] of x and y for each image. The
+points are in pixels of an image that is `stride` times as large as the density map; by default, in the map's cells.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dotcount.learning.density import START_VARIANCE, gaussian_factors, pad_points
+from dotcount.adscnet.responsibility import responsibilities
+from dotcount.learning.density import START_VARIANCE, Points, gaussian_mixture, log_gaussians, pad_points
+
+LEAST_MASS = 1e-8  # a Gaussian that is given less than this keeps its place and width
 
 
 class Correction(NamedTuple):
-    """The labels after EM, padded to the batch's largest K. Positions are (x, y) in density-map pixels."""
+    """The labels after EM, padded to the batch's largest K. Positions and variances are in the units of the points."""
 
     means: Tensor  # [B,K,2]
     variances: Tensor  # [B,K,2]
@@ -23,8 +26,21 @@ class Correction(NamedTuple):
     target: Tensor  # [B,1,H,W], the corrected density map
 
 
+class L2Loss(nn.Module):
+    """Eq. 8, averaged over the batch, against a fixed Gaussian on each dot. `variance` is in cells squared."""
+
+    def __init__(self, *, stride: float = 1, variance: float = START_VARIANCE) -> None:
+        super().__init__()
+        self.stride, self.variance = stride, variance
+
+    def forward(self, density: Tensor, points: Sequence[Points]) -> Tensor:
+        means, real = _dots_on(density, points, self.stride)
+        target = gaussian_mixture(means, torch.full_like(means, self.variance), real, density.shape[2:])
+        return (density.float() - target).square().sum() / len(density)
+
+
 class SelfCorrectionLoss(nn.Module):
-    """Eq. 11, averaged over the batch: `loss(density [B,1,H,W], B tensors [K,2] in density-map pixels)`.
+    """Eq. 11, averaged over the batch. `variance` and `variance_range` are in cells squared.
 
     `balance` departs from the paper when above 0: an image's eq. 10 is weighted by K**balance, where the paper lets
     a crop with one dot count as much as a crop with a thousand.
@@ -34,6 +50,7 @@ class SelfCorrectionLoss(nn.Module):
         self,
         iterations: int = 2,
         *,
+        stride: float = 1,
         variance: float = START_VARIANCE,
         variance_range: tuple[float, float] = (0.5, 5.0),
         density_weight: float = 1.0,
@@ -43,44 +60,52 @@ class SelfCorrectionLoss(nn.Module):
         super().__init__()
         if iterations < 1:
             raise ValueError(f"iterations must be at least 1, not {iterations}")
-        self.iterations, self.variance, self.variance_range = iterations, variance, variance_range
+        self.iterations, self.stride = iterations, stride
+        self.variance, self.variance_range = variance, variance_range
         self.density_weight, self.coefficient_weight, self.balance = density_weight, coefficient_weight, balance
 
-    def correct(self, density: Tensor, points: Sequence[Tensor]) -> Correction:
+    def correct(self, density: Tensor, points: Sequence[Points]) -> Correction:
         """Move and widen each dot's Gaussian to fit the estimated density."""
-        if density.ndim != 4 or density.shape[1] != 1 or len(density) != len(points):
-            raise ValueError(f"expected density [B,1,H,W] for B = {len(points)} point sets, got {list(density.shape)}")
+        means, real = _dots_on(density, points, self.stride)
+        variances = torch.full_like(means, self.variance)
+        estimate, shape = density[:, 0].float(), density.shape[2:]
         with torch.autocast(density.device.type, enabled=False):
-            estimate, shape = density[:, 0].float(), density.shape[2:]
-            means, real = pad_points(points, density.device)
-            variances = torch.full_like(means, self.variance)
-            gy, gx = gaussian_factors(means, variances, real, shape)
             for _ in range(self.iterations):
-                # Eqs. 3 and 4: R_k = Z_k * ratio. Far from every dot, the 1e-8 leaves the mass to the background.
-                ratio = estimate / (gy.mT @ gx + 1e-8)
-                rows = gy * (gx @ ratio.mT)  # R_k summed along x, [B,K,H]
+                rows, columns = responsibilities(estimate, *log_gaussians(means, variances, shape), real)
                 masses = rows.sum(-1)
-                with torch.no_grad():
-                    columns = gx * (gy @ ratio)  # R_k summed along y, [B,K,W]
+                with torch.no_grad():  # the M step
                     mean, variance = torch.stack([_moments(columns), _moments(rows)], -1)  # eqs. 5 and 6
-                    fed = masses[..., None] > 1e-8  # a Gaussian with no mass stays as it is
-                    means = torch.where(fed, mean, means)
-                    variances = torch.where(fed, variance.clamp(*self.variance_range), variances)
-                    gy, gx = gaussian_factors(means, variances, real, shape)
-            return Correction(means, variances, masses, real, (gy.mT @ gx)[:, None])
+                    has_mass = masses[..., None] > LEAST_MASS
+                    means = torch.where(has_mass, mean, means)
+                    variances = torch.where(has_mass, variance.clamp(*self.variance_range), variances)
+        target = gaussian_mixture(means, variances, real, shape)
+        return Correction(means * self.stride, variances * self.stride**2, masses, real, target)
 
-    def forward(self, density: Tensor, points: Sequence[Tensor]) -> Tensor:
+    def terms(self, density: Tensor, points: Sequence[Points]) -> tuple[Tensor, Tensor]:
+        """The density map loss (eq. 9) and the coefficient loss (eq. 10)."""
         labels = self.correct(density, points)
-        whole = (density.float() - labels.target).abs().mean()  # eq. 9
+        density_loss = (density.float() - labels.target).abs().mean()
         dots = labels.real.sum(1).clamp(min=1)
-        individuals = ((labels.masses - 1).abs() * labels.real).sum(1) / dots  # eq. 10: sum of |N_k / K - 1 / K|
+        per_image = ((labels.masses - 1).abs() * labels.real).sum(1) / dots  # the sum of |N_k / K - 1 / K|
         weights = dots**self.balance
-        return self.density_weight * whole + self.coefficient_weight * (individuals * weights).sum() / weights.sum()
+        return density_loss, (per_image * weights).sum() / weights.sum()
+
+    def forward(self, density: Tensor, points: Sequence[Points]) -> Tensor:
+        density_loss, coefficient_loss = self.terms(density, points)
+        return self.density_weight * density_loss + self.coefficient_weight * coefficient_loss
+
+
+def _dots_on(density: Tensor, points: Sequence[Points], stride: float) -> tuple[Tensor, Tensor]:
+    if density.ndim != 4 or density.shape[1] != 1 or len(density) != len(points):
+        raise ValueError(f"expected density [B,1,H,W] for B = {len(points)} point sets, got {list(density.shape)}")
+    if not stride > 0:
+        raise ValueError(f"the stride must be above 0, not {stride}")
+    return pad_points(points, density.shape[2:], density.device, stride)
 
 
 def _moments(marginals: Tensor) -> Tensor:
     """Mean and variance [2,B,K] of unnormalised distributions [B,K,L] over a row of cells."""
     cells = torch.arange(marginals.shape[-1], device=marginals.device) + 0.5
-    mass = marginals.sum(-1).clamp(min=1e-12)
+    mass = marginals.sum(-1).clamp(min=LEAST_MASS)
     mean = marginals @ cells / mass
     return torch.stack([mean, (cells - mean[..., None]).square_().mul_(marginals).sum(-1) / mass])

@@ -6,9 +6,12 @@ four for each corner. `embedding_bag` multiplies by such a matrix in one pass, a
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from dotcount.learning.devices import to_device
 
 # Along one axis a pixel needs five samples: two round -d, itself, and two round +d.
 _SAMPLES = ((0, 1), (2,), (3, 4))
@@ -29,7 +32,7 @@ class TorchTaps(torch.autograd.Function):
         xs, wx, sx = _axis(column, dilation.flatten(), width)
         source = _pairs(torch.add, ys * width + (pixel - row * width - column), xs)
         weights = _pairs(torch.mul, wy, wx).to(x.dtype)
-        starts = (25 * pixel[:, None] + pixel.new_tensor(_STARTS)).flatten()
+        starts = (25 * pixel[:, None] + to_device(np.array(_STARTS, np.int32), x.device)).flatten()
         ctx.save_for_backward(x, source, weights, starts, wy, sy, wx, sx)
         return _bag(x.view(pixels, channels), source, starts, weights).view(batch, height, width, 9 * channels)
 
@@ -41,7 +44,9 @@ class TorchTaps(torch.autograd.Function):
         grad = grad.contiguous().view(9 * pixels, channels)
         grad_x = grad_dilation = None
         if ctx.needs_input_grad[0]:
-            readers = 9 * torch.arange(pixels, device=x.device, dtype=torch.int32)[:, None] + source.new_tensor(_TAP)
+            readers = 9 * torch.arange(pixels, device=x.device, dtype=torch.int32)[:, None] + to_device(
+                np.array(_TAP, np.int32), x.device
+            )
             order = source.sort(stable=True).indices
             uses = torch.bincount(source, minlength=pixels)
             first = (uses.cumsum(0) - uses).int()
@@ -63,7 +68,7 @@ def _axis(position: Tensor, dilation: Tensor, length: int) -> tuple[Tensor, Tens
     clamped = index.clamp(0, length - 1)
     inside = (clamped == index).to(dilation.dtype)
     weight = torch.stack([part, 1 - part, one, 1 - part, part]) * inside
-    return clamped, weight, inside * dilation.new_tensor([1, -1, 0, -1, 1])[:, None]
+    return clamped, weight, inside * to_device(np.array([1, -1, 0, -1, 1], np.float32), dilation.device)[:, None]
 
 
 def _pairs(combine: Any, along_y: Tensor, along_x: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def _sample(
     return index, weight, slope, (index >= 0) & (index < length)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["pixels", "height", "width"])  # or each new image size could compile it again
 def _taps_kernel(
     x: tl.tensor,
     dilation: tl.tensor,

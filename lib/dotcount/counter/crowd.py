@@ -1,28 +1,108 @@
 """A density network as one of the tool's models."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
 
-from dotcount.adscnet.model import CrowdModel
-from dotcount.adscnet.recipes import BEST_CPU, BEST_GPU
+from dotcount.adscnet import Architecture, FrozenFeatures, Recipe, SelfCorrectionLoss, recipe, vary
+from dotcount.adscnet.frozen_features import STRIDE
+from dotcount.adscnet.inputs import Preprocessor
+from dotcount.adscnet.training import predict_density, train_density_network
 from dotcount.data.sample import Sample
+from dotcount.formats.levels import Levels
+from dotcount.learning.crops import PixelTable
+from dotcount.learning.density import density_peaks
 from dotcount.learning.holdout import thin
+from dotcount.learning.model import Found, Model, from_plain
+
+RECIPE = vary(recipe("cpu"), convolution="dilation-2", loss=SelfCorrectionLoss(balance=0.5))  # from notebook 12
+RECIPE_MINUTES = 2  # with this many minutes a fit takes the recipe's steps, as it does by default
+MOST_PIXELS, MOST_DOTS, TILE_PX = 250_000_000, 10_000_000, 1024
+MOST_PASSES, LEAST_STEPS = 40, 600  # more passes over a few images only memorise them
+READING_SHARE = 1 / 2  # of limited time, the most that may go on running the backbone
+FAINT_WINDOW, FAINT_COUNT = 7, 0.1  # density is dropped where a window of this many cells holds fewer objects
+
+
+class CrowdModel(Model):
+    method = "adscnet"
+    cell = align = STRIDE
+    halo, tile = 256, 1280
+
+    def __init__(self, architecture: Architecture, preprocessor: Preprocessor, network: nn.Module) -> None:
+        self.architecture, self.preprocessor, self.network = architecture, preprocessor, network
+
+    def find(self, pixels: np.ndarray, levels: Levels) -> Found:
+        density = predict_density(self.network, self.preprocessor(levels.unit(pixels))).cpu()
+        nearby = F.avg_pool2d(density[None], FAINT_WINDOW, 1, FAINT_WINDOW // 2, divisor_override=1)[0]
+        density = density * (nearby >= FAINT_COUNT)  # or a large empty background would add up
+        points, masses = density_peaks(density)
+        inside = np.minimum(points.numpy() * self.cell, pixels.shape[1::-1])
+        return Found(inside, masses.numpy(), None, density.numpy(), None)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        extractor = self.preprocessor.extractor
+        settings = {"network": asdict(self.architecture), "features": extractor and asdict(extractor.design)}
+        return settings, self._parts().state_dict()
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
+        if "recipe" in settings:
+            settings, weights = _from_format_1(settings["recipe"]["network"], weights)
+        architecture = from_plain(Architecture, settings["network"])
+        features = settings["features"] and FrozenFeatures(**settings["features"])
+        preprocessor = Preprocessor(features, device, pretrained=False)
+        model = cls(architecture, preprocessor, architecture(preprocessor.channels, pretrained=False))
+        model._parts().eval().to(device, memory_format=torch.channels_last).load_state_dict(weights)  # type: ignore[call-overload]
+        return model
+
+    def _parts(self) -> nn.Module:
+        return nn.ModuleDict({"preprocessor": self.preprocessor, "network": self.network})
 
 
 def fit_crowd(
-    training: Sequence[Sample], seed: int, device: torch.device, minutes: float | None, left: float
+    training: Sequence[Sample], seed: int, device: torch.device, minutes: float | None, seconds_left: float
 ) -> CrowdModel:
-    """`minutes` sets the number of steps; only a finite `left`, in seconds, hurries them."""
-    seconds = 60 * (minutes or 4)
-    recipe = BEST_GPU if device.type == "cuda" else BEST_CPU
-    training = thin(training, 250e6, 10**7, 1024, seed)
-    # More than some forty passes over a few images only memorises them.
-    passes = 40 * sum(sample.size.prod() for sample in training) / (recipe.schedule.batch * recipe.crop_px**2)
-    steps = round(min(recipe.schedule.steps * seconds / 120, max(passes, 600)))
-    model = CrowdModel(replace(recipe, schedule=replace(recipe.schedule, steps=max(steps, 20))), device)
-    order = np.random.default_rng(seed).permutation(len(training))  # time may run out before all are read
-    model.fit([training[n] for n in order], seed, left * 0.94)
-    return model
+    """`minutes` sets the number of steps; only a finite `seconds_left` hurries them."""
+    start = time.perf_counter()
+    training = thin(training, pixels=MOST_PIXELS, dots=MOST_DOTS, side=TILE_PX, seed=seed)
+    training = [training[n] for n in np.random.default_rng(seed).permutation(len(training))]
+    preprocessor = Preprocessor(RECIPE.features, device)
+
+    def images_in_time() -> Iterator[np.ndarray]:
+        for sample in tqdm(training, "reading features", leave=False, delay=2):
+            yield sample.levels.unit(sample.image)
+            if time.perf_counter() - start > READING_SHARE * seconds_left:
+                return
+
+    inputs = PixelTable(preprocessor.fit_transform(images_in_time()))
+    training = training[: len(inputs.sizes)]
+    chosen = _with_steps_for(training, minutes)
+    dots, seconds_left = [sample.points for sample in training], seconds_left - (time.perf_counter() - start)
+    network, _ = train_density_network(chosen, inputs, preprocessor.stride, dots, seed, seconds_left)
+    return CrowdModel(cast(Architecture, chosen.network), preprocessor, network)
+
+
+def _with_steps_for(training: Sequence[Sample], minutes: float | None) -> Recipe:
+    steps_per_pass = sum(sample.size.prod() for sample in training) / (RECIPE.schedule.batch * RECIPE.crop_px**2)
+    wanted = RECIPE.schedule.steps * (minutes or RECIPE_MINUTES) / RECIPE_MINUTES
+    return vary(RECIPE, steps=math.ceil(min(wanted, max(MOST_PASSES * steps_per_pass, LEAST_STEPS))))
+
+
+def _from_format_1(design: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """There a frozen backbone was a part of the network, and its features were used as they came."""
+    architecture = Architecture(**{field.name: design[field.name] for field in fields(Architecture)})
+    features = FrozenFeatures(design["backbone"], components=0) if design["frozen"] else None
+    owners = {"backbone": "preprocessor.extractor" if features else "network", "decoder": "network"}
+    settings = {
+        "network": asdict(replace(architecture, backbone=None) if features else architecture),
+        "features": features and asdict(features),
+    }
+    return settings, {f"{owners[name.partition('.')[0]]}.{name}": tensor for name, tensor in weights.items()}

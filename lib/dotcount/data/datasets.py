@@ -87,6 +87,11 @@ def is_obtainable(name: str) -> bool:
     return is_present(name) or SOURCES[name].conversion is not None
 
 
+def folds_of(name: str) -> list[str]:
+    """The parts of a data set that is scored by cross-validation; none for any other."""
+    return sorted({part for part in _split_list(name).values() if part.startswith("fold")})
+
+
 @cache
 def committed_facts(name: str) -> dict[str, int | str]:
     """The images, dots and checksum that a copy must have; empty for a set that we have never seen."""
@@ -98,9 +103,7 @@ def load_dataset(name: str) -> Dataset:
     """Load a data set, downloading it first if it has a public source."""
     if name in GENERATED:
         scene, train, test = GENERATED[name]
-        return _divide(
-            [("train" if n < train else "test", draw_scene(scene, n)) for n in range(train + test)], {}, None
-        )
+        return divide([("train" if n < train else "test", draw_scene(scene, n)) for n in range(train + test)], {}, None)
     if not is_present(name):
         download(name)
     return _read(name, data_folder(name))
@@ -141,7 +144,7 @@ def facts(dataset: Dataset) -> dict[str, int | str]:
 def _read(name: str, folder: Path) -> Dataset:
     source = SOURCES[name]
     try:
-        dataset = _divide(list(source.layout(folder)), _split_list(name), source.object_size)
+        dataset = divide(list(source.layout(folder)), _split_list(name), source.object_size)
     except FileNotFoundError as error:
         raise InputError(f"{folder} is not a whole copy of {name}: {error.filename} is missing") from error
     expected = committed_facts(name)
@@ -152,7 +155,7 @@ def _read(name: str, folder: Path) -> Dataset:
     return dataset
 
 
-def _divide(samples: list[tuple[str, Sample]], listed: dict[str, str], object_size: float | None) -> Dataset:
+def divide(samples: list[tuple[str, Sample]], listed: dict[str, str], object_size: float | None) -> Dataset:
     """Sort samples into the listed parts. Without a list, every fifth training image is for validation."""
     parts: dict[str, list[Sample]] = {}
     for n, (split, sample) in enumerate(samples):
@@ -162,6 +165,7 @@ def _divide(samples: list[tuple[str, Sample]], listed: dict[str, str], object_si
     return Dataset(parts, mean_size(np.concatenate(boxes)) if boxes else object_size)
 
 
+@cache
 def _split_list(name: str) -> dict[str, str]:
     path = _splits_file(f"{name}.csv")
     return dict(pd.read_csv(path).to_numpy().tolist()) if path.exists() else {}

@@ -16,6 +16,11 @@ def rmse(predicted: Any, true: Any) -> Any:
     return np.sqrt(np.square(np.subtract(predicted, true)).mean(-1))
 
 
+def bias(predicted: Any, true: Any) -> Any:
+    """The mean error, which is below 0 for an undercount."""
+    return np.subtract(predicted, true).mean(-1)
+
+
 def count_error(predicted: Any, true: Any) -> Any:
     """The images' absolute errors as a percentage of all their objects."""
     return 100 * np.abs(np.subtract(predicted, true)).sum(-1) / np.maximum(np.sum(true, -1), 1)

@@ -1,1 +1,7 @@
-"""The runs behind each table, their records, and the verdicts drawn from them."""
+"""Running the experiments that the notebooks define. Nothing here knows a table, row or claim by name."""
+
+from dotcount.data.own_data import OwnData
+from dotcount.experiments.crowd_run import CrowdRun
+from dotcount.experiments.study import Study
+
+__all__ = ["CrowdRun", "OwnData", "Study"]

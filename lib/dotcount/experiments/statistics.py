@@ -1,29 +1,43 @@
-"""Metrics from the per-image columns of records, and how sure a difference between two rows is."""
+"""Metrics from the per-image columns of records, and how sure a difference between rows is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from dotcount.data import metrics
 
-Columns = dict[str, np.ndarray]  # one seed's: true, count, found and hits@..., one entry per image
-Term = tuple[float, str, Sequence[Columns]]  # a weight, a metric, and a row's seeds
-RESAMPLES = 2000
+Columns = Mapping[str, np.ndarray]  # one seed's results: an entry for each image, or one number for the whole run
+Metric = str | Callable[[Columns], np.ndarray]  # a name, or a function that reduces the columns' last axis
+RESAMPLES = 1000
+CONFIDENCE = 0.95
+COUNT_METRICS = {"mae": metrics.mae, "rmse": metrics.rmse, "count_error": metrics.count_error, "bias": metrics.bias}
 
 
-def metric_of(name: str, columns: Columns, images: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """A metric over the chosen images, or over each row of a matrix of them."""
-    kind, _, where = name.partition("@")
-    true = columns["true"][images]
-    if not where:
-        return {"mae": metrics.mae, "rmse": metrics.rmse, "count_error": metrics.count_error, "bias": _bias}[kind](
-            columns["count"][images], true
-        )
-    hits, found = columns[f"hits@{where}"][images].sum(-1), columns["found"][images].sum(-1)
+def evaluate(metric: Metric, columns: Columns) -> np.ndarray:
+    """A named metric is a count error, a figure of the run, or f1, precision or recall with `@` and a matching."""
+    if callable(metric):
+        return metric(columns)
+    if metric in COUNT_METRICS:
+        return COUNT_METRICS[metric](columns["count"], columns["true"])
+    if metric in columns:
+        return columns[metric]
+    kind, _, matching = metric.partition("@")
+    hits, found, true = (columns[name].sum(-1) for name in (f"hits@{matching}", "found", "true"))
     if kind == "f1":
-        return metrics.f1(hits, found, true.sum(-1))
-    return 100 * hits / np.maximum({"precision": found, "recall": true.sum(-1)}[kind], 1)
+        return metrics.f1(hits, found, true)
+    return 100 * hits / np.maximum({"precision": found, "recall": true}[kind], 1)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One row's part in a gap."""
+
+    weight: float
+    metric: Metric
+    seeds: Mapping[int, Columns]
+    images: str  # names the images that it was scored on; terms with the same name are compared image by image
 
 
 @dataclass(frozen=True)
@@ -34,29 +48,51 @@ class Gap:
     low: float
     high: float
 
-    @property
-    def verdict(self) -> str:
-        return "reproduced" if self.low > 0 else "contradicted" if self.high < 0 else "not distinguishable"
 
+def estimate_gap(terms: Sequence[Term], offset: float = 0) -> Gap:
+    """The weighted sum of the terms' means over their seeds, plus `offset`. Every term needs two seeds or more.
 
-def paired_bootstrap(datasets: Sequence[Sequence[Term]], plus: float = 0) -> Gap:
-    """The weighted sum of some rows' metrics, averaged over data sets, plus a constant.
-
-    The rows of a data set share each resample of its images. Every row's seeds are resampled on their own, since a
-    seed number means nothing across methods.
+    Both other test images and other seeds would give another gap. The images' part of the error comes from a paired
+    bootstrap, and the seeds' part from Student's t. They are added in squares, each with its own quantile, which keeps
+    the coverage however few the seeds are (Banerjee, 1961).
     """
+    values = [{seed: float(evaluate(term.metric, one)) for seed, one in term.seeds.items()} for term in terms]
+    shares = [{seed: term.weight * value / len(own) for seed, value in own.items()} for term, own in zip(terms, values)]
+    gap = offset + sum(sum(own.values()) for own in shares)
+    margin = float(np.hypot(_margin_from_images(terms), _margin_from_seeds(shares)))
+    return Gap(gap, gap - margin, gap + margin)
+
+
+def _margin_from_images(terms: Sequence[Term]) -> float:
     random = np.random.default_rng(0)
-    value, draws = float(plus), np.full(RESAMPLES, float(plus))
-    for terms in datasets:
-        images = len(terms[0][2][0]["true"])
-        resampled = random.integers(images, size=(RESAMPLES, images))
-        for weight, name, seeds in terms:
-            per_seed = np.stack([metric_of(name, columns, resampled) for columns in seeds], 1)
-            chosen = random.integers(len(seeds), size=per_seed.shape)
-            draws += weight * np.take_along_axis(per_seed, chosen, 1).mean(1) / len(datasets)
-            value += weight * float(np.mean([metric_of(name, columns) for columns in seeds])) / len(datasets)
-    return Gap(value, *np.quantile(draws, [0.025, 0.975]).tolist())
+    variance = 0.0
+    for images in dict.fromkeys(term.images for term in terms):
+        alike = [term for term in terms if term.images == images]
+        number = len(next(iter(alike[0].seeds.values())).get("true", ()))
+        if number < 2:
+            continue
+        drawn = random.integers(number, size=(RESAMPLES, number))
+        gaps = np.zeros(RESAMPLES)
+        for term in alike:
+            for columns in term.seeds.values():
+                resampled = {name: column[drawn] if column.ndim else column for name, column in columns.items()}
+                gaps += term.weight * evaluate(term.metric, resampled) / len(term.seeds)
+        variance += _quantile(number) ** 2 * gaps.var() * number / (number - 1)
+    return float(np.sqrt(variance))
 
 
-def _bias(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
-    return (predicted - true).mean(-1)
+def _margin_from_seeds(shares: Sequence[Mapping[int, float]]) -> float:
+    """Runs with one seed share their random crops and start, so what a seed adds to the gap is summed over the rows."""
+    every_seed = {seed for own in shares for seed in own}
+    variance = 0.0
+    for seed in every_seed:
+        rows = [own for own in shares if seed in own]
+        added = [sum(own[other] for own in rows) for other in every_seed if all(other in own for own in rows)]
+        if len(added) < 2:
+            return np.inf
+        variance += _quantile(len(added)) ** 2 * float(np.var(added, ddof=1))
+    return float(np.sqrt(variance))
+
+
+def _quantile(observations: int) -> float:
+    return float(stats.t.ppf((1 + CONFIDENCE) / 2, observations - 1))

@@ -1,124 +1,239 @@
-"""A table with its records: running what is missing, and turning what is there into numbers."""
+"""A study: the rows that a notebook defines, their table, and the claims that they settle."""
 
-import math
-import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
-from dotcount.counter.fanout import fan_out
-from dotcount.data.datasets import REPOSITORY, is_obtainable
+from dotcount.adscnet.recipes import SCALES, Recipe
+from dotcount.data.datasets import GENERATED, REPOSITORY, SOURCES, folds_of
 from dotcount.errors import InputError, say
-from dotcount.experiments import best_counter, crowd_tables, object_tables, speed
-from dotcount.experiments.records import Record, Run, read_record, write_record
-from dotcount.experiments.statistics import Columns, metric_of
-from dotcount.experiments.table import MOST_SEEDS, SCALES, Row
+from dotcount.experiments import tables
+from dotcount.experiments.claims import LEAST_SEEDS, Claim, table_of, verdict_on
+from dotcount.experiments.crowd_run import CrowdRun
+from dotcount.experiments.notebook_cells import run_experiment_cells
+from dotcount.experiments.row import Row
+from dotcount.experiments.run import Data, Run
+from dotcount.experiments.running import describe_cost, possible_jobs, train_missing
+from dotcount.experiments.statistics import Metric, Term, estimate_gap
+from dotcount.experiments.tables import PUBLISHED_ONLY, Shown
 from dotcount.files import PathLike, write_text
 from dotcount.learning.devices import pick_device
 
-# In the order in which they are run when time is short.
-TABLES: dict[str, Callable[[str], list[Row]]] = {
-    "adscnet": crowd_tables.adscnet,
-    "em_iterations": crowd_tables.em_iterations,
-    "dilation": crowd_tables.dilation,
-    "label_noise": crowd_tables.label_noise,
-    "batch_size": crowd_tables.batch_size,
-    "sc_across_models": crowd_tables.sc_across_models,
-    "counting_benchmarks": crowd_tables.counting_benchmarks,
-    "best_counter": best_counter.best_counter,
-    "sod_f1": object_tables.sod_f1,
-    "boxes_from_dots": object_tables.boxes_from_dots,
-    "speed": speed.speed,
-}
-SAME_ON_A_CPU = ("sod_f1", "boxes_from_dots", "speed")  # their `cpu` scale is their `full` scale
-COLUMNS = ["row", "dataset", "metric", "measured", "sd", "seeds", "published", "note"]
+ERRORS = ("mae", "rmse", "count_error", "ms_per_step")  # the metrics of which less is better
+Weights = Mapping[str | tuple[str, Metric], float]  # a row, or a row and its own metric, to its weight in a gap
 
 
 class Study:
-    """One table at one scale."""
+    """One table at one scale. With no scale it shows the most complete committed results, and trains nothing.
 
-    def __init__(self, name: str, scale: str, results: PathLike | None = None) -> None:
-        if name not in TABLES:
-            raise InputError(f"no table is called {name}; there are {', '.join(TABLES)}")
-        if scale not in SCALES:
+    `seeds` is the number that each row is trained with: three by default, and one at the `demo` scale.
+    `data` is for the rows that name none: by default ShanghaiTech A, or generated crowds at the `demo` scale.
+    `same_on_cpu` says that a CPU is enough for the `full` scale, which the `cpu` scale then shares.
+    `stand_in` says that the data are not the paper's, which every verdict then repeats.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        scale: str | None = None,
+        *,
+        seeds: int | None = None,
+        data: Data | None = None,
+        metrics: Sequence[str] = ("mae", "rmse", "bias"),
+        same_on_cpu: bool = False,
+        stand_in: bool = False,
+        results: PathLike | None = None,
+    ) -> None:
+        if scale not in (None, *SCALES):
             raise InputError(f"the scale must be {', '.join(SCALES)}; not {scale!r}")
-        self.name, self.scale = name, "full" if scale == "cpu" and name in SAME_ON_A_CPU else scale
-        self.folder = Path(results or REPOSITORY / "results") / self.scale
-        self.rows = TABLES[name](self.scale)
+        self.name, self.trains, self.seeds = name, scale is not None, seeds
+        self.metrics, self.stand_in = metrics, stand_in
+        self.results = Path(results or REPOSITORY / "results")
+        self.scale = scale or max(("full", "cpu"), key=self._completeness)
+        if same_on_cpu and self.scale == "cpu":
+            self.scale = "full"
+        self.data = data or ("generated_crowds" if self.scale == "demo" else "shanghaitech_a")
+        self.rows: list[Row] = []
+        self.claims: dict[str, Claim] = {}
 
-    def run(self, seeds: int = 1) -> "Study":
-        """Make the records that are missing or outdated and can be made here, and write the table."""
-        return reproduce([self.name], self.scale, self.folder.parent, seeds=seeds)[0]
+    def add(
+        self,
+        name: str,
+        method: Recipe | Run,
+        data: Data | None = None,
+        *,
+        score_on: str = "test",
+        seeds: int | None = None,
+        metrics: Sequence[str] | None = None,
+        output: str = "",
+        needs_gpu: bool = False,
+        note: str = "",
+    ) -> None:
+        """Add a row, in place of any with this name and data. `method` is a recipe, or a run with its own data."""
+        run = CrowdRun(data or self.data, method, score_on=score_on) if isinstance(method, Recipe) else method
+        if isinstance(run.dataset, str) and run.dataset not in (*SOURCES, *GENERATED):
+            raise InputError(f"no data set is called {run.dataset}; use OwnData, or one of {', '.join(SOURCES)}")
+        folds = folds_of(run.dataset) if isinstance(run.dataset, str) else []
+        row = Row(
+            table=self.name,
+            name=name,
+            folder=self.results / self.scale,
+            runs=[replace(run, score_on=fold) for fold in folds] or [run],
+            seeds=self.seeds or (1 if self.scale == "demo" else seeds or LEAST_SEEDS),
+            metrics=metrics or self.metrics,
+            output=output,
+            needs_gpu=needs_gpu or (self.scale == "full" and isinstance(run, CrowdRun)),
+            note=note,
+        )
+        row.refresh()
+        self.rows = [other for other in self.rows if (other.name, other.dataset) != (name, row.dataset)] + [row]
 
-    def row(self, name: str, dataset: str | None = None) -> Row:
-        return next(row for row in self.rows if row.name == name and dataset in (None, row.dataset))
+    def run(self, device: str | None = None) -> Self:
+        """Train the runs that have no current record, if a scale was given, and write the table."""
+        try:
+            if self.trains:
+                train_missing(self.rows, device=device)
+        finally:
+            self.save()
+        if not self.trains and (jobs := possible_jobs(self.rows, gpu=torch.cuda.is_available())):
+            say(f'Set scale = "{self.scale}" to train what is missing: {describe_cost(jobs, pick_device(device))}.')
+        return self
 
-    def records(self, row: Row) -> list[list[Record]]:
-        """For each seed that is complete, the records of its folds."""
-        seeds = [[read_record(self.folder, run) for run in row.with_seed(seed)] for seed in range(MOST_SEEDS)]
-        return [[record for record in folds if record] for folds in seeds if all(folds)]
+    def save(self) -> None:
+        for row in self.rows:
+            row.refresh()
+        lines = self.lines()
+        if lines.measured.notna().any() or self.trains:
+            text = lines.to_csv(index=False, lineterminator="\n", float_format="%.10g")
+            write_text(self.results / self.scale / "tables" / f"{self.name}.csv", text)
 
-    def first_record(self, name: str, dataset: str | None = None) -> Record | None:
-        return next((folds[0] for folds in self.records(self.row(name, dataset))), None)
+    def row(self, name: str, dataset: Data | None = None) -> Row:
+        for row in self.rows:
+            if row.name == name and (dataset is None or row.dataset == str(dataset)):
+                return row
+        raise InputError(f"{self.name} has no row {name!r}; it has {', '.join({row.name: 0 for row in self.rows})}")
 
-    def images(self, row: Row) -> list[Columns]:
-        """For each seed, the per-image columns of all its folds."""
-        return [_columns(folds, row.output) for folds in self.records(row)]
+    def per_seed(self, metric: Metric = "mae", output: str | None = None) -> pd.DataFrame:
+        """The columns row, dataset, seed and value."""
+        values = [
+            (row.name, row.dataset, seed, value)
+            for row in self.rows
+            for seed, value in row.values(metric, output).items()
+        ]
+        return pd.DataFrame(values, columns=["row", "dataset", "seed", "value"])
 
-    @cached_property
-    def published(self) -> pd.DataFrame:
-        """The papers' numbers for this table, also for rows and data that we do not run."""
+    def lines(self) -> pd.DataFrame:
+        """The table as its CSV file holds it, with a line for each row and metric."""
         path = REPOSITORY / "data/published" / f"{self.name}.csv"
-        return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=["row", "dataset", "metric", "published"])
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        published = {tuple(line[:3]): line[3] for line in self.published.to_numpy()}
+        published = {tuple(line[:3]): line[3] for line in pd.read_csv(path).to_numpy()} if path.exists() else {}
         lines: list[tuple] = []
         for row in self.rows:
-            seeds = self.records(row)
-            runs = [
-                run.with_seed(record["config"]["seed"]).is_current(record)
-                for folds in seeds
-                for run, record in zip(row.runs, folds)
-            ]
-            notes = [row.note, "not measured" * (not seeds), "outdated" * (not all(runs))]
-            notes += [
-                "generated scenes" * row.dataset.startswith("generated"),
-                seeds[0][0].get("note", "") if seeds else "",
-            ]
             for metric in row.metrics:
-                values = [_value(metric, folds, row.output) for folds in seeds]
-                if metric == "ms_per_step":  # other work on the machine can only add to it
-                    values = sorted(values)[:1]
-                mean, sd = np.mean(values) if values else np.nan, np.std(values, ddof=1) if values[1:] else np.nan
+                values = pd.Series(row.values(metric), dtype=float)
                 theirs = published.pop((row.name, row.dataset, metric), np.nan)
-                lines.append(
-                    (row.name, row.dataset, metric, mean, sd, len(values), theirs, "; ".join(filter(None, notes)))
-                )
-        if self.scale != "demo":
-            lines += [(*key, np.nan, np.nan, 0, theirs, "published only") for key, theirs in published.items()]
-        return pd.DataFrame(lines, columns=COLUMNS).round({"measured": 2, "sd": 2})
+                notes = "; ".join(filter(None, (row.note, row.state(metric))))
+                lines.append((row.name, row.dataset, metric, values.mean(), values.std(), len(values), theirs, notes))
+        if self.scale != "demo" and isinstance(self.data, str):
+            lines += [(*key, np.nan, np.nan, 0, theirs, PUBLISHED_ONLY) for key, theirs in published.items()]
+        return pd.DataFrame(lines, columns=tables.COLUMNS).round({"measured": 2, "sd": 2})
 
-    def write(self) -> None:
-        text = self.table.to_csv(index=False, lineterminator="\n", float_format="%.10g")
-        write_text(self.folder / "tables" / f"{self.name}.csv", text)
+    def table(
+        self,
+        metrics: Sequence[str] | str | None = None,
+        rows: Sequence[str] | None = None,
+        datasets: Sequence[str] | None = None,
+    ) -> Shown:
+        """Ours and the paper's figures in separate columns. One metric, given as a string, is spread over data sets."""
+        lines = self.lines()
+        wanted = {"metric": [metrics] if isinstance(metrics, str) else metrics, "row": rows, "dataset": datasets}
+        for column, values in wanted.items():
+            lines = lines if values is None else lines[lines[column].isin(values)]
+        if lines.empty:
+            return Shown("Not part of this scale.")
+        spread = isinstance(metrics, str)
+        wide = tables.by_dataset(lines, list(lines.dataset.unique())) if spread else tables.by_metric(lines)
+        title = f"{tables.heading(str(metrics))}. " if spread else ""
+        facts = {"scale": self.scale, "completeness": _completeness_of(self.lines())}
+        return Shown(f"{tables.markdown(wide)}\n\n{title}{self._conditions(lines)}", facts)
 
-    def conditions(self, lines: pd.DataFrame | None = None) -> str:
-        """The data, scale, seeds and hardware behind the table, or behind some of its lines."""
-        measured = (self.table if lines is None else lines).dropna(subset="measured")
+    def compare(self, better: str, worse: str, *, metric: str = "mae", text: str | None = None, **more: Any) -> Claim:
+        """The claim that one row beats another. `published` and `on` are as for `claim`."""
+        sign = -1 if metric in ERRORS else 1
+        return self.claim(text or f"{better} beats {worse}", {better: sign, worse: -sign}, metric=metric, **more)
+
+    def claim(
+        self,
+        text: str,
+        weights: Weights,
+        *,
+        metric: Metric = "mae",
+        on: Sequence[Data] | None = None,
+        published: float | None = None,
+        offset: float = 0,
+        output: str | None = None,
+        unit: str | None = None,
+        absolute: bool = False,
+    ) -> Claim:
+        """The claim that `offset` plus a weighted sum of rows' metrics, averaged over the data sets `on`, is above 0.
+
+        `published` is the paper's value of that sum. `absolute` marks a claim about the level of an error, which only
+        the paper's own networks can test.
+        """
+        datasets: Sequence[Data | None] = on or [None]
+        rows, terms = [], []
+        for dataset in datasets:
+            for key, weight in weights.items():
+                name, own_metric = (key, metric) if isinstance(key, str) else key
+                rows.append(row := self.row(name, dataset))
+                usable = {seed: row.columns(output)[seed] for seed in row.values(own_metric, output)}
+                terms.append(Term(weight / len(datasets), own_metric, usable, f"{row.dataset} {row.runs[0].score_on}"))
+        seeds = min(len(term.seeds) for term in terms)
+        gap = estimate_gap(terms, offset) if seeds and not any(row.outdated for row in rows) else None
+        if absolute and self.scale != "full":
+            verdict, gap = "not testable at this scale", None
+        elif gap is None:
+            waits = any(row.needs_gpu and not row.records for row in rows)
+            verdict = "needs a GPU" if waits else "outdated" if seeds else "not measured"
+        elif self.scale == "demo":
+            verdict = "no verdict at the demo scale"
+        else:
+            verdict = verdict_on(gap) if seeds >= LEAST_SEEDS else f"no verdict under {LEAST_SEEDS} seeds"
+        if unit is None:
+            unit = "points" if "@" in str(metric) else tables.heading(metric) if isinstance(metric, str) else ""
+        stand_in = self.stand_in or any(row.dataset not in SOURCES for row in rows)
+        self.claims[text] = Claim(text, verdict, gap, unit, published, stand_in)
+        return self.claims[text]
+
+    def verdicts(self) -> Shown:
+        """Every claim so far. A gap is counted in its claim's favour."""
+        return table_of(self.claims.values())
+
+    def _conditions(self, lines: pd.DataFrame) -> str:
+        measured = lines.dropna(subset="measured")
         if measured.empty:
             return f"Scale `{self.scale}`: not measured."
-        data = ", ".join(measured.dataset.unique()) + " (validation)" * all(
-            "validation" in note for note in measured.note
-        )
+        rows = [self.row(*key) for key in dict.fromkeys(zip(measured.row, measured.dataset))]
+        parts = {"test" if row.runs[0].score_on.startswith("fold") else row.runs[0].score_on for row in rows}
         seeds = " to ".join(map(str, sorted({measured.seeds.min(), measured.seeds.max()})))
-        devices = sorted({record["device"] for row in self.rows for folds in self.records(row) for record in folds})
-        return f"Scale `{self.scale}`; data: {data}; {seeds} seed(s); {' and '.join(devices)}."
+        devices = sorted({record["device"] for row in rows for folds in row.records.values() for record in folds})
+        spread = " ± is the standard deviation over seeds." if measured.sd.count() else ""
+        return (
+            f"Scale `{self.scale}`; {' and '.join(sorted(parts))} images of {', '.join(measured.dataset.unique())}; "
+            f"{seeds} seed(s); {' and '.join(devices)}.{spread}"
+        )
+
+    def _completeness(self, scale: str) -> int:
+        path = self.results / scale / "tables" / f"{self.name}.csv"
+        return _completeness_of(pd.read_csv(path)) if path.exists() else -1 if scale == "full" else 0
+
+
+def _completeness_of(lines: pd.DataFrame) -> int:
+    return int(lines.seeds.clip(upper=LEAST_SEEDS).sum())
 
 
 def reproduce(
@@ -127,52 +242,33 @@ def reproduce(
     results: PathLike | None = None,
     *,
     minutes: float | None = None,
-    seeds: int = 1,
+    seeds: int | None = None,
     fresh: bool = False,
     scheduler: str | None = None,
+    device: str | None = None,
 ) -> list[Study]:
-    """Run every row's first seed before any second one, and write the tables."""
-    deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
-    studies = [Study(name, scale, results) for name in names or TABLES]
-    wanted = {
-        run: study.folder
-        for seed in range(MOST_SEEDS)
-        for study in studies
-        for row in study.rows
-        if seed < max(seeds, row.seeds)
-        for run in row.with_seed(seed)
-    }
-    missing = [
-        run
-        for run, folder in wanted.items()
-        if fresh or not ((old := read_record(folder, run)) and run.is_current(old))
-    ]
-    gpu = bool(scheduler) or torch.cuda.is_available()
-    todo = [run for run in missing if is_obtainable(run.dataset) and (gpu or not run.needs_gpu)]
-    say(
-        f"{len(wanted) - len(missing)} run(s) reused from their records, {len(todo)} to run, "
-        f"{len(missing) - len(todo)} left as they are for want of a GPU or of their data."
-    )
+    """Train and write the named tables, or all, as the notebooks define them. `seeds` overrides their own number."""
+    studies = defined_studies(scale, seeds)
+    if unknown := [name for name in names if name not in studies]:
+        raise InputError(f"no table is called {unknown[0]}; there are {', '.join(studies)}")
+    chosen = [studies[name] for name in names or studies]
+    for study in chosen if results else ():
+        study.results = Path(results or "")
+        for row in study.rows:
+            row.folder = study.results / study.scale
     try:
-        for run, record in fan_out(_execute, todo, scheduler, go_on=lambda: time.monotonic() < deadline):
-            write_record(wanted[run], run, record)
-            say(f"{run.file_name}: {record['seconds']:.0f} s")
+        rows = [row for study in chosen for row in study.rows]
+        train_missing(rows, device=device, minutes=minutes, fresh=fresh, scheduler=scheduler)
     finally:
-        for study in studies:
-            study.write()
+        for study in chosen:
+            study.save()
+    return chosen
+
+
+def defined_studies(scale: str | None, seeds: int | None = None) -> dict[str, Study]:
+    """Every study that the notebooks' experiment cells make, by name."""
+    studies: dict[str, Study] = {}
+    for path in sorted((REPOSITORY / "notebooks").glob("[0-9]*.ipynb")):
+        variables = run_experiment_cells(path, {"scale": scale} | ({"seeds": seeds} if seeds else {}))
+        studies |= {value.name: value for value in variables.values() if isinstance(value, Study)}
     return studies
-
-
-def _execute(run: Run) -> Record:
-    return run.execute(pick_device())
-
-
-def _columns(folds: list[Record], output: str) -> Columns:
-    parts = [record["images"][output] for record in folds]
-    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
-
-
-def _value(metric: str, folds: list[Record], output: str) -> float:
-    if metric in folds[0]["figures"]:
-        return float(np.mean([record["figures"][metric] for record in folds]))
-    return float(metric_of(metric, _columns(folds, output)))

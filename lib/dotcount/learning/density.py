@@ -2,23 +2,45 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-START_VARIANCE = 0.5  # in density-map pixels squared
+from dotcount.errors import InputError
+from dotcount.learning.devices import to_device
 
-
-def pad_points(points: Sequence[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
-    """B tensors [K,2] as one [B,K,2] with the largest K, and a [B,K] mask that is 1 for real dots."""
-    padded = pad_sequence([p.detach().reshape(-1, 2).float() for p in points], batch_first=True)
-    real = torch.arange(padded.shape[1]) < torch.tensor([p.numel() // 2 for p in points])[:, None]
-    return padded.to(device, non_blocking=True), real.float().to(device, non_blocking=True)
+Points = Tensor | np.ndarray  # [K,2], x and y
+START_VARIANCE = 0.5  # in cells squared
+FAINTEST_LOG = -30.0  # a Gaussian's tails are cut here: smaller values multiply into denormals, on which a CPU crawls
 
 
-def gaussian_factors(means: Tensor, variances: Tensor, real: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Diagonal Gaussians as their factors along y [B,K,H] and x [B,K,W]; `gy.mT @ gx` is their mixture.
+def pad_points(
+    points: Sequence[Points], shape: Sequence[int], device: torch.device, stride: float = 1
+) -> tuple[Tensor, Tensor]:
+    """B sets of dots as one [B,K,2] in cells of a map of this shape, and a [B,K] mask that is 1 for real dots."""
+    arrays = [dots.detach().float().cpu().numpy() if isinstance(dots, Tensor) else np.asarray(dots) for dots in points]
+    if wrong := [dots.shape for dots in arrays if dots.size and dots.shape[1:] != (2,)]:
+        raise InputError(f"each image's points must have the shape [K,2], not {list(wrong[0])}")
+    joined = np.concatenate([dots.reshape(-1, 2) for dots in arrays]) / stride
+    size = np.array([shape[1], shape[0]])
+    slack = 4 + 0.1 * size
+    far = ~((joined >= -slack) & (joined <= size + slack)).all(1)
+    if far.any():
+        x, y = joined[far][0] * stride
+        raise InputError(
+            f"the point ({x:g}, {y:g}) lies far outside a map of {size[0]} x {size[1]} cells at stride {stride:g}; "
+            "points are (x, y), and if they are in pixels of the image, give the network's stride"
+        )
+    counts = np.array([len(dots) for dots in arrays])
+    real = np.arange(max(counts.max(), 1)) < counts[:, None]
+    padded = np.zeros((*real.shape, 2), np.float32)
+    padded[real] = joined
+    return to_device(padded, device), to_device(real.astype(np.float32), device)
+
+
+def log_gaussians(means: Tensor, variances: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Diagonal Gaussians as the logarithms of their factors along y [B,K,H] and x [B,K,W].
 
     Each factor is normalised on the grid, so a dot at the border still sums to 1.
     """
@@ -27,20 +49,26 @@ def gaussian_factors(means: Tensor, variances: Tensor, real: Tensor, shape: Sequ
         cells = torch.arange(length, device=means.device) + 0.5
         exponent = (cells - means[..., axis, None]).square_().div_(-2 * variances[..., axis, None])
         exponent -= exponent.amax(-1, keepdim=True)
-        # Tails are cut at 1e-13: smaller ones multiply into denormal numbers, on which a CPU crawls.
-        factor = F.threshold(exponent.clamp_(min=-31).exp_(), 1e-13, 0, inplace=True)
-        factors.append(factor.mul_(real[..., None] / factor.sum(-1, keepdim=True)))
+        factors.append(exponent.sub_(exponent.clamp(min=FAINTEST_LOG).exp_().sum(-1, keepdim=True).log_()))
     return factors[0], factors[1]
 
 
-def density_target(
-    points: Sequence[Tensor], shape: Sequence[int], variance: float = START_VARIANCE, device: torch.device | None = None
-) -> Tensor:
-    """Eq. 1: [B,1,H,W] maps, each summing to the number of its dots. `points` are in map pixels."""
-    means, real = pad_points(points, device or points[0].device)
+def gaussian_mixture(means: Tensor, variances: Tensor, real: Tensor, shape: Sequence[int]) -> Tensor:
+    """Maps [B,1,H,W] with a Gaussian of mass 1 at each real mean."""
     with torch.autocast(means.device.type, enabled=False):
-        gy, gx = gaussian_factors(means, torch.full_like(means, variance), real, shape)
-        return (gy.mT @ gx)[:, None]
+        along_y, along_x = (
+            F.threshold(factor.clamp_(min=FAINTEST_LOG).exp_(), 1e-13, 0, inplace=True)
+            for factor in log_gaussians(means, variances, shape)
+        )
+        return (along_y.mul_(real[..., None]).mT @ along_x)[:, None]
+
+
+def density_target(
+    points: Sequence[Points], shape: Sequence[int], variance: float = START_VARIANCE, device: torch.device | None = None
+) -> Tensor:
+    """Eq. 1: [B,1,H,W] maps, each summing to the number of its dots. `points` are in cells."""
+    means, real = pad_points(points, shape, device or torch.device("cpu"))
+    return gaussian_mixture(means, torch.full_like(means, variance), real, shape)
 
 
 def find_peaks(heat: Tensor, floor: float, radius: int = 1) -> tuple[Tensor, Tensor]:

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from dotcount.errors import say
-
 Step = Callable[[float], dict[str, Tensor]]  # progress from 0 to 1 -> "loss", and any other figures to log
 Curve = list[dict[str, float]]
 LOG_POINTS = 25  # the device is waited for only when logging
@@ -24,6 +22,8 @@ class Schedule:
     backbone_rate: float = 1.0  # the backbone's learning rate, as a share of the rest's
     weight_decay: float = 0.05
     settling: float = 0.2  # batches, per training step, over which the final batch-norm statistics are measured
+    fixed_statistics: float = 0.0  # the last share of the steps, which train with those statistics and not the batch's
+    gradient_limit: float = 1.0  # the gradient is shortened to this norm
 
 
 def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = math.inf) -> Curve:
@@ -37,35 +37,39 @@ def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = m
     network.train()
     curve: Curve = []
     pending: list[Tensor] = []
-    start, progress, done = time.perf_counter(), 0.0, 0
+    start, cpu_start = time.perf_counter(), time.process_time()
+    progress, done, settled = 0.0, 0, False
     bar_format = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
     with tqdm(total=1.0, bar_format=bar_format, leave=False, mininterval=1) as bar:
         while progress < 1:
+            if not settled and progress >= 1 - schedule.fixed_statistics:
+                _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
+                settled = True
             ramp = min(1.0, (progress + 1 / schedule.steps) / 0.05)
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * ramp * (1 + math.cos(math.pi * progress)) / 2
             figures = step(progress)
             optimizer.zero_grad()
             figures["loss"].backward()
-            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True if parameters[0].device.type != "mps" else None)
+            nn.utils.clip_grad_norm_(parameters, schedule.gradient_limit)
             optimizer.step()
             pending.append(torch.stack([figure.detach().float() for figure in figures.values()]))
 
             done += 1
             elapsed = time.perf_counter() - start
-            late = (elapsed / max(seconds, 1e-3) - 0.1) / 0.9  # a slow first step is no reason to hurry
-            progress = min(1.0, max(done / schedule.steps, late))
+            by_the_clock = (elapsed / max(seconds, 1e-3) - 0.1) / 0.9  # a slow first step is no reason to hurry
+            progress = min(1.0, max(done / schedule.steps, by_the_clock))
             if progress * LOG_POINTS >= len(curve) + 1:
                 means = dict(zip(figures, torch.stack(pending).mean(0).tolist()))
                 if not math.isfinite(means["loss"]):
                     raise FloatingPointError(f"the loss became {means['loss']} by step {done}; lower the learning rate")
-                curve.append({"step": done, "seconds": elapsed, **means})
+                cpu_seconds = time.process_time() - cpu_start
+                curve.append({"step": done, "seconds": elapsed, "cpu_seconds": cpu_seconds, **means})
                 pending.clear()
                 bar.set_postfix(loss=means["loss"], refresh=False)
             bar.update(progress - bar.n - 1e-9)
-    if done < min(100, schedule.steps // 4):
-        say(f"Time allowed only {done} training steps, which is too few to count well; give it more minutes.")
-    _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
+    if not settled:
+        _settle_batch_norm(network, step, math.ceil(done * schedule.settling))
     network.eval()
     return curve
 
@@ -79,7 +83,7 @@ def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
         {
             "params": parameters,
             "peak": schedule.learning_rate * (schedule.backbone_rate if in_backbone else 1),
-            "weight_decay": schedule.weight_decay * is_filter,
+            "weight_decay": schedule.weight_decay if is_filter else 0.0,
         }
         for (in_backbone, is_filter), parameters in groups.items()
     ]
@@ -88,12 +92,14 @@ def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
 
 @torch.no_grad()
 def _settle_batch_norm(network: nn.Module, step: Step, batches: int) -> None:
-    """Replace the running statistics, which lag and wander, by plain means under the final weights.
+    """Replace the running statistics, which lag and wander, by plain means under the present weights, and fix them.
 
-    It takes many batches: the means decide the scale of a density map, and 160 crops can leave counts 20% off.
+    The means decide the scale of a density map, so their sampling error moves every count unless training goes on.
     """
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
     for seen in range(batches if norms else 0):
         for norm in norms:
             norm.momentum = 1 / (seen + 1)
         step(1.0)
+    for norm in norms:
+        norm.eval()

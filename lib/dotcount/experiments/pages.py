@@ -1,0 +1,77 @@
+"""Publishing executed notebooks as pages: `python -m dotcount.experiments.pages FOLDER [demo]`.
+
+A page is the notebook itself and an HTML copy without its code. It goes into the folder of the scale that it shows.
+"""
+
+import sys
+from html import escape
+from pathlib import Path
+
+import nbformat
+from nbconvert import HTMLExporter
+from nbconvert.filters import markdown2html_mistune
+
+from dotcount.data.datasets import REPOSITORY
+from dotcount.experiments.index import Page, fill_in_excerpts, index_text
+from dotcount.files import write_text
+
+STYLE = """
+body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; font: 16px/1.5 system-ui, sans-serif; color: #222 }
+table { border-collapse: collapse; margin: 1rem 0; display: block; overflow-x: auto; font-size: 14px }
+th, td { padding: 0.25rem 0.7rem; border-bottom: 1px solid #ddd; text-align: left }
+img { max-width: 100%; height: auto }
+pre { overflow-x: auto }
+.anchor-link { display: none }
+"""
+BACK = "[All results](../../README.md)"
+
+
+def publish(executed: Path, results: Path, default_scale: str) -> None:
+    """A notebook in which nothing was measured gets no page. One without a table goes to `default_scale`."""
+    notebook = nbformat.read(executed, as_version=4)
+    page = Page(executed.stem, notebook)
+    if page.scale and not page.completeness:
+        return
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.get("tags", [])}  # papermill's times would change the file on every run
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    notebook.metadata.pop("papermill", None)
+    opening = [BACK] if default_scale != "demo" else []
+    title, _, question = notebook.cells[0].source.partition("\n")
+    answer = f"**Answer.** {page.answer}" if page.answer else ""
+    notebook.cells[0].source = "\n\n".join([*opening, title, answer, question])
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+    target = results / (page.scale or default_scale) / "notebooks" / executed.name
+    write_text(target, nbformat.writes(notebook))
+    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
+    _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
+
+
+def write_index(results: Path) -> None:
+    """The index, from the most complete page of each notebook, and the excerpts that the manual shows."""
+    best: dict[str, Page] = {}
+    for path in [*results.glob("cpu/notebooks/*.ipynb"), *results.glob("full/notebooks/*.ipynb")]:
+        page = Page(path.stem, nbformat.read(path, as_version=4), folder=path.parent.relative_to(results).as_posix())
+        if page.name not in best or page.completeness >= best[page.name].completeness:
+            best[page.name] = page
+    pages = [best[name] for name in sorted(best)]
+    write_text(results / "README.md", text := index_text(pages))
+    _write_html(results / "index.html", "Results", markdown2html_mistune(text))
+    for manual_page in [results.parent / "README.md", *results.parent.glob("docs/*.md")]:
+        write_text(manual_page, fill_in_excerpts(manual_page.read_text(encoding="utf-8"), pages))
+
+
+def _write_html(path: Path, title: str, body: str) -> None:
+    body = body.replace('href="../../README.md"', 'href="../../index.html"')
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
+    write_text(path, f'<!DOCTYPE html>\n<html lang="en">{head}<style>{STYLE}</style>\n<body>{body}</body></html>\n')
+
+
+if __name__ == "__main__":
+    is_demo = sys.argv[2:] == ["demo"]
+    for executed in sorted(Path(sys.argv[1]).glob("*.ipynb")):
+        publish(executed, REPOSITORY / "results", "demo" if is_demo else "full")
+    if not is_demo:
+        write_index(REPOSITORY / "results")

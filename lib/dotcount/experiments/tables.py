@@ -1,0 +1,97 @@
+"""Tables as Markdown, with one number and its spread to a cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+COLUMNS = ["row", "dataset", "metric", "measured", "sd", "seeds", "published", "note"]
+PUBLISHED_ONLY = "published only"
+HEADINGS = {
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "count_error": "count error (%)",
+    "ms_per_step": "ms per step",
+    "fit_seconds": "seconds to fit",
+    "object_size": "object size (px)",
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Markdown for a notebook. The index of results collects its `facts` from the rendered page."""
+
+    text: str
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def _repr_markdown_(self) -> tuple[str, dict[str, Any]]:
+        return self.text, {"dotcount": self.facts}
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def heading(metric: str) -> str:
+    kind, _, matching = metric.partition("@")
+    if not matching:
+        return HEADINGS.get(metric, metric.replace("_", " "))
+    kind = "F1" if kind == "f1" else kind
+    if matching == "point":
+        return f"point {kind}"
+    return f"{kind} within {matching[:-2]} px" if matching.endswith("px") else f"{kind} at IoU {matching}"
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """Columns that are blank throughout are left out."""
+    table = table.fillna("").astype(str)
+    table = table.loc[:, (table != "").any()]
+    lines = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
+    return "\n".join("| " + " | ".join(map(_as_text, line)) + " |" for line in lines)
+
+
+def by_metric(lines: pd.DataFrame) -> pd.DataFrame:
+    """A line for each row, with a column for each metric, and the paper's figure in a column beside it."""
+    several = lines.dataset.nunique() > 1
+    rows = []
+    for (dataset, name), own in lines.groupby(["dataset", "row"], sort=False):
+        cells = {"data": dataset if several else "", "method": name}
+        for line in own.itertuples():
+            cells[heading(line.metric)] = _measured(line)
+            cells[f"paper's {heading(line.metric)}"] = _published(line)
+        notes = [note for note in own.note.unique() if note != PUBLISHED_ONLY]
+        rows.append(cells | {"seeds": own.seeds.max() or "", "note": "; ".join(filter(None, notes))})
+    table = pd.DataFrame(rows, dtype=object)
+    return table[[*table.columns.drop(["seeds", "note"]), "seeds", "note"]]
+
+
+def by_dataset(lines: pd.DataFrame, datasets: Sequence[str]) -> pd.DataFrame:
+    """One metric: a line for each row, with a column for each data set, and the paper's figure beside it."""
+    columns = [name for dataset in datasets for name in (dataset, f"{dataset}, paper")]
+    table = pd.DataFrame("", index=pd.Index(lines.row.unique(), name="method"), columns=columns)
+    for line in lines.itertuples():
+        outdated = " (outdated)" if "outdated" in line.note else ""
+        table.loc[line.row, line.dataset] = (_measured(line) or _reason(line)) + outdated
+        table.loc[line.row, f"{line.dataset}, paper"] = _published(line)
+    return table.reset_index()
+
+
+def _measured(line: Any) -> str:
+    if pd.isna(line.measured):
+        return ""
+    digits = 0 if abs(line.measured) >= 1000 else 2 if abs(line.measured) < 5 and "@" not in line.metric else 1
+    spread = f" ± {line.sd:.{digits}f}" if line.sd > 0 else ""
+    return f"{line.measured:,.{digits}f}{spread}"
+
+
+def _reason(line: Any) -> str:
+    return next((reason for reason in ("needs a GPU", "not measured") if reason in line.note), "")
+
+
+def _published(line: Any) -> str:
+    return "" if pd.isna(line.published) else f"{line.published:g}"
+
+
+def _as_text(cell: str) -> str:
+    return escape(cell, quote=False).replace("*", r"\*").replace("|", r"\|")
