@@ -40,12 +40,12 @@ class DetectorRecipe:
     working_sizes: tuple[float, float] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
-    clutter: tuple[int, int] = (1, 3)  # crops of each batch whose ground is covered, and strewn, with clutter
+    clutter: tuple[int, int] = (1, 3)  # crops of each batch whose background is covered, and strewn, with clutter
     schedule: Schedule = Schedule(
         steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
     )
     augmentation: Augmentation = Augmentation(
-        zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
+        zoom=0.5, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
     )
 
     def lasting(self, steps: int) -> Self:
@@ -143,7 +143,7 @@ class Detector(Model):
         return fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device))
 
     def _masses(self, found: Found) -> np.ndarray:
-        """The density within one object size of each detection. Empty ground, being near none, adds nothing."""
+        """The density within one object size of each detection. Empty background, being near none, adds nothing."""
         cells = np.argwhere(found.density > 0)
         middles = (cells[:, ::-1] + 0.5) * self.cell
         nearest = KDTree(found.points).query(middles, distance_upper_bound=self.tuned.object_size)[1]

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dotcount.detector.outlines import outline_boxes
 from dotcount.learning.backbones import make_backbone
 from dotcount.learning.density import around, find_peaks
+from dotcount.learning.devices import to_device
 
 STRIDE = 2
 HEAT, DENSITY, BOX = 0, 1, slice(2, 6)  # channels; a box is its edges' offsets from the cell, in object sizes
@@ -40,7 +41,7 @@ def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> 
     """The loss against each crop's outlines [K,1+RAYS,2], in pixels of the crop; `size` is the typical object's."""
     nowhere = np.array([[-1e3, -1e3, 0, 0, 1, 1]], np.float32)  # gives an empty crop a nearest object too
     rows = [torch.from_numpy(np.vstack([nowhere, np.hstack([o[:, 0], outline_boxes(o)])])) for o in outlines]
-    objects = pad_sequence(rows, batch_first=True, padding_value=-1e3).to(output.device)  # [B,K,6]
+    objects = to_device(pad_sequence(rows, batch_first=True, padding_value=-1e3), output.device)  # [B,K,6]
     cells = (torch.arange(output.shape[-1], device=output.device) + 0.5) * STRIDE
     dx, dy = ((cells - objects[..., axis, None]).square() for axis in (0, 1))  # [B,K,side]
     extents = (objects[..., 4:] - objects[..., 2:4]).clamp(min=2).prod(-1, keepdim=True).sqrt()
@@ -68,10 +69,10 @@ def decode(output: Tensor, size: float, threshold: float) -> tuple[Tensor, Tenso
     cells, scores = find_peaks(heat, threshold)
     weights, positions = around(heat, cells)
     weights = weights.square() / weights.square().sum(1, keepdim=True)
-    near = (positions.long()).clamp(min=0).minimum(cells.new_tensor(heat.shape[::-1]) - 1)
-    edges = STRIDE * positions.repeat(1, 1, 2) + size * output[BOX][:, near[..., 1], near[..., 0]].float().permute(
-        1, 2, 0
-    )
+    columns = positions[..., 0].long().clamp(0, heat.shape[1] - 1)
+    rows = positions[..., 1].long().clamp(0, heat.shape[0] - 1)
+    offsets = output[BOX][:, rows, columns].float().permute(1, 2, 0)  # [K,9,4]
+    edges = STRIDE * positions.repeat(1, 1, 2) + size * offsets
     points, boxes = ((weights[..., None] * values).sum(1) for values in (STRIDE * positions, edges))
     return points, scores, boxes, output[DENSITY].float().clamp(min=0) * STRIDE**2 / (torch.pi * _density_spread(size))
 

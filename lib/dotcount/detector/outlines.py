@@ -5,6 +5,7 @@ all the dots. A clear object gets its own ellipse and a faint one the typical sh
 that ellipse onto the edges nearby.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -50,8 +51,8 @@ def outline_boxes(outlines: np.ndarray) -> np.ndarray:
 def estimate_size(samples: Sequence[Sample], dots: int = 400) -> float:
     """The object size S in pixels: first where the colour round a dot changes fastest, then from fitted outlines."""
     labelled = [sample for sample in samples if len(sample.points)]
-    labelled = labelled[:: -(-len(labelled) // 24)]
-    every = -(-sum(len(sample.points) for sample in labelled) // dots)
+    labelled = labelled[:: math.ceil(len(labelled) / 24)]
+    every = math.ceil(sum(len(sample.points) for sample in labelled) / dots)
     radii = torch.logspace(0, 2.1, 64)
     rings = [rays(s, torch.tensor(s.points[::every], dtype=torch.float32), radii).mean(2) for s in labelled]
     change = torch.gradient(torch.cat(rings, 1), dim=2)[0].square().sum(0).sqrt().mean(0) @ smoothing(64, 1.5)

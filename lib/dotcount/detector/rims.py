@@ -47,12 +47,13 @@ def smoothing(length: int, sigma: float) -> Tensor:
 
 def _edge_scores(colours: Tensor) -> Tensor:
     colours = colours @ smoothing(len(RADII), 0.6)
-    colours = colours - colours[:, :, ::2, 19::3].flatten(2).median(2).values[..., None, None]  # the ground, past 0.6 S
+    background = colours[:, :, ::2, 19::3].flatten(2).median(2).values  # past 0.6 S
+    colours = colours - background[..., None, None]
     middle = colours[..., :4].mean((2, 3), keepdim=True)
     slope = torch.gradient(colours, dim=3)[0]
     fading = -(slope * middle).sum(0) / (middle.square().sum(0).sqrt() + 1e-6)  # the object's own colour drops
     changing = slope.square().sum(0).sqrt()
-    arriving = -torch.gradient(colours.square().sum(0).sqrt(), dim=2)[0]  # the colour nears the ground's
+    arriving = -torch.gradient(colours.square().sum(0).sqrt(), dim=2)[0]  # the colour nears the background's
     score = fading + 1.5 * changing + 0.5 * arriving
     score = score.sign() * score.abs() ** 0.6
     score = score / score.amax(2, keepdim=True).mean(1, keepdim=True).clamp(min=1e-6)
