@@ -26,9 +26,18 @@ class Counter:
     def method(self) -> str:
         return self.model.method
 
-    def predict(self, image: PathLike | np.ndarray, region: Any = None, channel: int | None = None) -> Result:
-        """Count one image, given as a file or an array, or only a `region` of it (a mask or a polygon)."""
-        return count_image(self.model, self.report, image, region=region, channel=channel)
+    def predict(
+        self,
+        image: PathLike | np.ndarray,
+        region: Any = None,
+        channel: int | None = None,
+        object_size: float | None = None,
+    ) -> Result:
+        """Count one image, given as a file or an array, or only a `region` of it (a mask or a polygon).
+
+        A detector finds the magnification by itself, unless `object_size` gives the objects' size in this image.
+        """
+        return count_image(self.model, self.report, image, region=region, channel=channel, object_size=object_size)
 
     def predict_folder(self, images: PathLike, out: PathLike, **options: Any) -> FolderResult:
         """Count every image in a folder into `out`. See `dotcount.counter.folder.count_folder` for the options."""

@@ -25,6 +25,7 @@ from dotcount.detector.outlines import estimate_size
 from dotcount.errors import InputError, say
 from dotcount.files import file_digest
 from dotcount.formats.images import find_images
+from dotcount.learning.appearance import Appearance
 from dotcount.learning.devices import pick_device
 from dotcount.learning.holdout import hold_out
 from dotcount.learning.model import Model
@@ -104,6 +105,7 @@ def fit_samples(
     if object_size is None:
         object_size = np.clip(estimate_size(budget.for_size_estimate(samples)), LEAST_SIZE_PX, MOST_SIZE_PX)
     size = float(object_size)
+    appearance, samples = Appearance.learn(samples, size)
     training, validation, scored_on = hold_out(samples)
     reason = "as asked"
     with torch.random.fork_rng([]):
@@ -113,6 +115,7 @@ def fit_samples(
         validation = budget.for_validation(validation, method, size)
         torch.manual_seed(seed)
         model = _train(method, training, validation, size, recipe, budget, device)
+    model.appearance = appearance
 
     radius_px = max(size / 2, CROWD_RADIUS_PX) if method == "adscnet" else size / 2
     judged = list(validation)
@@ -163,6 +166,7 @@ def _train(
     recipe = recipe.lasting(budget.detector_steps(recipe.schedule.steps))
     detector = Detector.trained(training, object_size, recipe, budget.seed, device, budget.seconds_left())
     detector.calibrate(validation, budget.for_calibration(training, object_size))
+    detector.learn_scale(training, validation, budget.seed)
     return detector
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from dotcount.counter import model_file
-from dotcount.counter.counting import count_image
+from dotcount.counter.counting import count_image, given_magnification
 from dotcount.counter.fanout import fan_out
 from dotcount.counter.journal import Entry
 from dotcount.counter.report import Report
@@ -60,6 +60,7 @@ def count_folder(
     *,
     region: Any = None,
     channel: int | None = None,
+    object_size: float | None = None,
     overlays: bool = True,
     overwrite: bool = False,
     scheduler: str | None = None,
@@ -71,10 +72,12 @@ def count_folder(
     """
     paths = find_images(images)
     options: dict[str, Any] = {"region": None if region is None else Region(region), "channel": channel}
+    options["object_size"] = object_size
     job = {
         "model": fingerprint,
         "region": None if region is None else region_fingerprint(options["region"]),
         "channel": channel,
+        "magnification": given_magnification(report, object_size),
         "images": os.path.relpath(images.resolve(), out.resolve()),
         "object_size": report.object_size,
         "classes": report.classes,
@@ -129,6 +132,7 @@ def _count_one(model: Model, report: Report, overlays: bool, options: dict[str, 
         raise
     objects = [(OBJECT_LINE % tuple(row)).replace("nan", "") for row in result.rows().tolist()]
     entry = {"stamp": stamp, "digest": digest, "count": round(result.count, 2), "objects": objects}
+    entry |= {"magnification": result.magnification, "note": result.note}
     return entry, overlay.getvalue() or None
 
 

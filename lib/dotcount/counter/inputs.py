@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dotcount.data.metrics import spacing
 from dotcount.data.sample import Sample
 from dotcount.errors import InputError, say
-from dotcount.formats.images import MIN_SIDE, Raster, as_image, open_image
+from dotcount.formats.images import MIN_SIDE, open_image
 from dotcount.formats.labels import read_labels
-from dotcount.formats.levels import Levels
+from dotcount.formats.levels import Levels, mended
+from dotcount.formats.margins import without_margins
+from dotcount.formats.pixels import Raster, as_image, shown
 from dotcount.formats.placing import inside_image
 from dotcount.formats.regions import Region
 
@@ -34,17 +37,33 @@ def read_samples(
         x1, y1, x2, y2 = (0, 0, width, height) if region is None else region.bounds(width, height)
         if min(x2 - x1, y2 - y1) < MIN_SIDE:
             raise InputError(f"{name}: {x2 - x1} x {y2 - y1} is too small; each side needs {MIN_SIDE} pixels")
+        picture, (left, top) = without_margins(image, _rough_object_size(points, min(width, height)))
+        x1, y1 = max(x1, left), max(y1, top)
+        x2, y2 = min(x2, left + picture.shape[1]), min(y2, top + picture.shape[0])
+        if min(x2 - x1, y2 - y1) < MIN_SIDE:
+            raise InputError(f"{name}: the region lies in its blank margin")
         _check_total((x2 - x1) * (y2 - y1))
-        kept, mask = (
-            (points, None) if region is None else (points[region.contains(points)], region.window(x1, y1, x2, y2))
-        )
-        outside += len(points) - len(kept)
-        samples.append(Sample(name, image[y1:y2, x1:x2], kept - (x1, y1), mask=mask, whole=Levels.of(image)))
+        kept = ((points >= (x1, y1)) & (points <= (x2, y2))).all(1)
+        mask = None
+        if region is not None:
+            kept, mask = kept & region.contains(points), region.window(x1, y1, x2, y2)
+        outside += int(np.count_nonzero(~kept))
+        levels = Levels.of(picture)
+        if not len(levels.sample):
+            raise InputError(f"{name}: the image holds no data")
+        pixels = shown(mended(picture, levels)[y1 - top : y2 - top, x1 - left : x2 - left])
+        samples.append(Sample(name, pixels, points[kept] - (x1, y1), mask=mask, whole=levels))
     if outside:
-        say(f"{outside:,} dots lie outside the region, and are left out.")
+        say(f"{outside:,} dots lie outside the region or in a blank margin, and are left out.")
     if not any(len(sample.points) for sample in samples):
         raise InputError("there is not one dot to learn from")
     return samples
+
+
+def _rough_object_size(points: np.ndarray, shorter_side: int) -> float:
+    """Enough to tell margins by, before the size can be measured: objects are small, and seldom overlap."""
+    gap = float(np.median(spacing(points))) if len(points) > 1 else np.inf
+    return max(min(gap, shorter_side / 12), 4)
 
 
 def _from_files(

@@ -17,10 +17,11 @@ from dotcount.counter.crowd import CrowdModel
 from dotcount.counter.report import Report
 from dotcount.detector.model import Detector
 from dotcount.errors import InputError, is_out_of_memory
-from dotcount.learning.model import Model
+from dotcount.learning.appearance import Appearance
+from dotcount.learning.model import Model, from_plain
 from dotcount.sod.pipeline import SuperpixelModel
 
-FORMAT = 2  # 2 added the checksum
+FORMAT = 2  # 2 added the checksum, the training images' appearance and the detector's gauge
 MODELS: dict[str, type[Model]] = {model.method: model for model in (Detector, CrowdModel, SuperpixelModel)}
 LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON, then the JSON
 LARGEST_WEIGHT = 1e9  # far above any that training leaves, and below most that random bytes give
@@ -31,6 +32,7 @@ def encode(model: Model, report: Report) -> bytes:
     settings, weights = model.state()
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
     header = {"format": FORMAT, "method": model.method, "settings": settings, "report": asdict(report)}
+    header["appearance"] = None if model.appearance is None else asdict(model.appearance)
     header["checksum"] = _checksum(header, weights)
     return safetensors.torch.save(weights, {"dotcount": json.dumps(header)})
 
@@ -43,7 +45,10 @@ def decode(content: bytes, device: torch.device, name: object) -> tuple[Model, R
         if header["format"] <= FORMAT:
             weights = {key: tensor.clone() for key, tensor in safetensors.torch.load(content).items()}
             _verify(header, weights)
-            return MODELS[header["method"]].restore(header["settings"], weights, device), Report(**header["report"])
+            model = MODELS[header["method"]].restore(header["settings"], weights, device)
+            if header.get("appearance"):
+                model.appearance = from_plain(Appearance, header["appearance"])
+            return model, Report(**header["report"])
     except (SafetensorError, ArithmeticError, KeyError, TypeError, ValueError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, field
 from html import escape
 
@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from dotcount.formats.images import Raster
 from dotcount.formats.levels import Levels
+from dotcount.formats.pixels import Raster, pieces, shown
 
 OVERLAY_SIDE = 4096  # larger images are shown reduced
 MARK = (255, 0, 255)
@@ -28,6 +28,8 @@ class Result:
     cell: float = field(repr=False)  # the side of a density cell, in pixels
     image: Raster = field(repr=False)
     levels: Levels = field(repr=False)
+    magnification: float = 1.0  # the size of the objects against those of the training images, as found or given
+    note: str = ""  # blank unless the count needs a look
 
     def rows(self) -> np.ndarray:
         """[K,7]: x, y, x1, y1, x2, y2, score."""
@@ -42,27 +44,28 @@ class Result:
 
     def overlay(self, side: int = OVERLAY_SIDE) -> Image.Image:
         """The image, at most `side` pixels long, with a box or a dot on each object."""
-        factor = -(-max(self.image.shape[:2]) // side)
-        picture = Image.new("RGB", (-(-self.image.shape[1] // factor), -(-self.image.shape[0] // factor)))
-        for x, y, pixels in self._pieces(factor * max(1, 2048 // factor)):
-            shown = pixels if pixels.dtype == np.uint8 else (255 * self.levels.unit(pixels)).astype(np.uint8)
-            picture.paste(Image.fromarray(shown).reduce(factor), (x // factor, y // factor))
+        height, width = self.image.shape[:2]
+        factor = math.ceil(max(height, width) / side)
+        picture = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
+        for x, y, piece in pieces(self.image, multiple_of=factor):
+            pixels = shown(piece)
+            if pixels.dtype != np.uint8:
+                pixels = (255 * self.levels.unit(pixels)).astype(np.uint8)
+            picture.paste(Image.fromarray(pixels).reduce(factor), (x // factor, y // factor))
         pen = ImageDraw.Draw(picture)
         if self.boxes is None:
             for x, y in (self.points / factor).tolist():
                 pen.ellipse((x - 2, y - 2, x + 2, y + 2), MARK)
         else:
             for x1, y1, x2, y2 in (self.boxes / factor).tolist():
-                pen.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=MARK, width=1 + (min(x2 - x1, y2 - y1) > 40))
+                line_px = 2 if min(x2 - x1, y2 - y1) > 40 else 1
+                pen.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=MARK, width=line_px)
         return picture
 
-    def _pieces(self, side: int) -> Iterator[tuple[int, int, np.ndarray]]:
-        for y in range(0, self.image.shape[0], side):
-            for x in range(0, self.image.shape[1], side):
-                yield x, y, self.image[y : y + side, x : x + side]
-
     def _repr_html_(self) -> str:
-        self.overlay(1600).save(picture := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+        picture = io.BytesIO()
+        self.overlay(1600).save(picture, "JPEG", quality=88, subsampling=0)
         source = "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode()
-        caption = f"<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects</p>"
+        note = f" ({escape(self.note)})" if self.note else ""
+        caption = f"<p>{escape(self.name)}: <b>{self.count:,.0f}</b> objects{note}</p>"
         return f'{caption}<img src="{source}" alt="the objects found" style="min-width: 400px">'

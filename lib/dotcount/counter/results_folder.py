@@ -18,7 +18,13 @@ from dotcount.files import file_digest, file_stamp, replacing
 LOCK_FILE = ".dotcount.lock"
 MAX_NAME_BYTES = 255  # on the common file systems
 # The parts of a job that decide its counts, and the words for them. The rest only describes the model.
-DECIDING = {"model": "model", "region": "region", "channel": "channel", "images": "image folder"}
+DECIDING = {
+    "model": "model",
+    "region": "region",
+    "channel": "channel",
+    "images": "image folder",
+    "magnification": "object size",
+}
 
 
 @contextmanager

@@ -28,11 +28,12 @@ class Sample:
         return np.array(self.image.shape[1::-1])
 
     def dots_only(self) -> "Sample":
-        """What training may see: no true boxes, and plain ground wherever nobody labelled."""
+        """What training may see: no true boxes, and plain background wherever nobody labelled."""
         if self.mask is None:
             return replace(self, boxes=None)
-        ground = np.median(self.image[self.mask], axis=0).astype(self.image.dtype)
-        return Sample(self.name, np.where(self.mask[..., None], self.image, ground), self.points, whole=self.levels)
+        background = np.median(self.image[self.mask], axis=0).astype(self.image.dtype)
+        image = np.where(self.mask[..., None], self.image, background)
+        return Sample(self.name, image, self.points, whole=self.levels)
 
     def cut(self, x1: int, y1: int, x2: int, y2: int) -> "Sample":
         """A rectangle of the image with the dots in it."""

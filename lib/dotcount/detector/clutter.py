@@ -19,6 +19,7 @@ from dotcount.learning.devices import to_device
 SIDE = 384  # of a made-up picture, in pixels
 PICTURES = 10  # of each kind of clutter
 MOTTLE_GRAINS = (0.08, 0.15, 0.25, 0.4, 0.6)  # the blur of each picture of mottle, in object sizes
+FAINT_MOTTLE = 0.25  # some litter lies on mottle of this share of the full contrast
 SQUARE = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2  # points of the plane are complex numbers here
 VARIED = Augmentation(zoom=0.4, stretch=0.4, rotate=True, tone=0.4, tint=0.15)
 SOFT_EDGE_PX = 4
@@ -37,6 +38,8 @@ class Clutter:
         heaps = [self._paint(self._heaps()) for _ in range(PICTURES)]
         islands = [self._paint(self._islands()) for _ in range(PICTURES)]
         mottles = [self._mottle(grain * size) for grain in MOTTLE_GRAINS]
+        for picture, mottle in zip(islands, mottles):
+            picture += FAINT_MOTTLE * mottle
         self.backgrounds, self.litter = crops_of(heaps + mottles), crops_of(islands)
 
     def add_to(self, crops: Tensor, outlines: Sequence[np.ndarray], covered: int, littered: int) -> None:

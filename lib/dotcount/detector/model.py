@@ -6,31 +6,40 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.spatial import KDTree
-from torch import Tensor, nn
+from torch import Tensor
 
 from dotcount.data.metrics import count_error, suppress
 from dotcount.data.sample import Sample
 from dotcount.detector.clutter import Clutter
+from dotcount.detector.gauge import LOG_RANGE, Gauge, resized_crop
 from dotcount.detector.network import CentreNet, centre_loss, decode
 from dotcount.detector.outlines import fit_outlines, outline_boxes
 from dotcount.formats.levels import Levels
 from dotcount.learning.backbones import fold_batch_norm
 from dotcount.learning.crops import Augmentation, Crops
-from dotcount.learning.devices import fast_dtype, forward
+from dotcount.learning.devices import fast_dtype, forward, to_device
 from dotcount.learning.model import Found, Model, from_plain
-from dotcount.learning.rescaling import Rescaling
+from dotcount.learning.rescaling import Rescaling, coarsened
 from dotcount.learning.thresholds import best_threshold
 from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
 
 LOWEST_THRESHOLD = 0.1
 ENOUGH_DOTS = 400  # with fewer held out, training images help to set the threshold
+SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
+GAUGE_CROPS = 800  # or two for each step of a short training
+GAUGE_BATCH = 16
+GAUGED_IMAGES = 40  # at most this many labelled images show how much the gauge's readings vary at one magnification
+# In log magnification. A reading is unusual if it lies SCALE_MARGIN outside those, and more if objects are few.
+SCALE_MARGIN = 0.1
+LEAST_USUAL_SCALES = 0.12  # either way from 0, however alike the labelled images are
+ONE_OBJECT_SCALE_NOISE = 0.3
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class DetectorRecipe:
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
     clutter: tuple[int, int] = (1, 3)  # crops of each batch whose background is covered, and strewn, with clutter
+    coarseness: tuple[float, float] = (0.35, 0.8)  # the resolution left to one crop of each batch, as by a weaker lens
     schedule: Schedule = Schedule(
         steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
     )
@@ -58,6 +68,7 @@ class Calibration:
     rescaling: Rescaling
     threshold: float = LOWEST_THRESHOLD
     mass_gain: float = 0.0  # above 0, a detection counts as the density round it times this, not as 1
+    usual_scales: tuple[float, float] = (0.0, 0.0)  # the range of the gauge's readings on the labelled images
 
 
 class Detector(Model):
@@ -72,6 +83,7 @@ class Detector(Model):
         self.working_size = tuned.object_size * self.zoom
         self.network = CentreNet(recipe.backbone, recipe.width, pretrained).eval()
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.gauge: Gauge | None = None
 
     @classmethod
     def trained(
@@ -99,9 +111,12 @@ class Detector(Model):
             margin=model.working_size / 2,
         )
         clutter = Clutter(recipe.crop_px, model.working_size, seed, device)
+        random = np.random.default_rng(seed)
 
         def step(progress: float) -> dict[str, Tensor]:
             inputs, shapes = crops.draw(recipe.schedule.batch)
+            softened = random.integers(len(inputs))
+            inputs[softened] = coarsened(inputs[softened, None], random.uniform(*recipe.coarseness))[0]
             clutter.add_to(inputs, shapes, *recipe.clutter)
             return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
 
@@ -126,21 +141,55 @@ class Detector(Model):
             self.tuned = replace(self.tuned, mass_gain=float(gain))
 
     @torch.no_grad()
+    def learn_scale(self, training: Sequence[Sample], validation: Sequence[Sample], seed: int) -> None:
+        """Teach a gauge the magnification, and note how its readings vary among images that are not magnified."""
+        random = np.random.default_rng(seed)
+        batches = math.ceil(min(GAUGE_CROPS, 2 * self.recipe.schedule.steps) / GAUGE_BATCH)
+        log_zooms = random.uniform(-LOG_RANGE, LOG_RANGE, (batches, GAUGE_BATCH)).astype(np.float32)
+        blocks = []
+        for batch in log_zooms.tolist():
+            crops = torch.cat([resized_crop(training, self.tuned.rescaling, z, random, self.device) for z in batch])
+            crops = crops.to(fast_dtype(self.device), memory_format=torch.channels_last)
+            blocks.append(self._streamlined.with_blocks(crops)[1])
+        self.gauge = Gauge(self.network.block_features).to(self.device)
+        self.gauge.fit(torch.cat(blocks), to_device(log_zooms.ravel(), self.device))
+
+        labelled = [sample for sample in (*validation, *training) if len(sample.points)]
+        low, high = -LEAST_USUAL_SCALES, LEAST_USUAL_SCALES
+        for sample in labelled[:: max(math.ceil(len(labelled) / GAUGED_IMAGES), 1)]:
+            reading = find_in(self, sample).scale
+            assert reading is not None
+            noise = ONE_OBJECT_SCALE_NOISE / math.sqrt(len(sample.points))
+            low, high = min(low, reading.log_magnification + noise), max(high, reading.log_magnification - noise)
+        self.tuned = replace(self.tuned, usual_scales=(low, high))
+
+    def is_unusual(self, log_magnification: float, objects: float) -> bool:
+        if not objects:
+            return False
+        low, high = self.tuned.usual_scales
+        margin = SCALE_MARGIN + ONE_OBJECT_SCALE_NOISE / math.sqrt(objects)
+        return not low - margin <= log_magnification <= high + margin
+
+    @torch.no_grad()
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
         image = self.tuned.rescaling(pixels, levels, self.device).to(fast_dtype(self.device))
-        decoded = decode(self._streamlined(image)[0], self.working_size, self.tuned.threshold)
+        output, blocks = self._streamlined.with_blocks(image)
+        decoded = decode(output[0], self.working_size, self.tuned.threshold)
         points, scores, boxes = (part.cpu().numpy().astype(float) for part in decoded[:3])
         density = F.avg_pool2d(decoded[3][None], 4, divisor_override=1)[0].cpu().numpy()
         size = pixels.shape[1::-1]
         points, boxes = points / self.zoom, np.clip(boxes / self.zoom, 0, size * 2)
         found = Found(np.clip(points, 0, size), scores, boxes, density, np.ones(len(points)))
         found = found[suppress(boxes, scores, 0.4) & (points < np.add(size, 1 / self.zoom)).all(1)]
+        if self.gauge is not None:
+            sure = int(np.count_nonzero(found.scores > SURE_SCORE))
+            found = replace(found, scale=self.gauge.read(blocks[0], objects=sure))
         return replace(found, shares=self.tuned.mass_gain * self._masses(found)) if self.tuned.mass_gain else found
 
     @cached_property
-    def _streamlined(self) -> nn.Module:
+    def _streamlined(self) -> CentreNet:
         """The trained network as it predicts fastest: batch norms folded away, weights in the fast precision."""
-        return fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device))
+        return cast(CentreNet, fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device)))
 
     def _masses(self, found: Found) -> np.ndarray:
         """The density within one object size of each detection. Empty background, being near none, adds nothing."""
@@ -150,13 +199,20 @@ class Detector(Model):
         return np.bincount(nearest, found.density[tuple(cells.T)], len(found.points) + 1)[:-1]
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return {"recipe": asdict(self.recipe), "tuned": asdict(self.tuned)}, self.network.state_dict()
+        weights = self.network.state_dict()
+        if self.gauge is not None:
+            weights.update(self.gauge.state_dict(prefix="gauge."))
+        return {"recipe": asdict(self.recipe), "tuned": asdict(self.tuned)}, weights
 
     @classmethod
     def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
         recipe, tuned = from_plain(DetectorRecipe, settings["recipe"]), from_plain(Calibration, settings["tuned"])
         model = cls(recipe, tuned, device, pretrained=False)
-        model.network.load_state_dict(weights)
+        gauge = {name.removeprefix("gauge."): value for name, value in weights.items() if name.startswith("gauge.")}
+        model.network.load_state_dict({name: value for name, value in weights.items() if not name.startswith("gauge.")})
+        if gauge:  # a model of format 1 has none
+            model.gauge = Gauge(model.network.block_features).to(device).eval()
+            model.gauge.load_state_dict(gauge)
         return model
 
 

@@ -12,6 +12,7 @@ from dotcount.detector.outlines import outline_boxes
 from dotcount.learning.backbones import make_backbone
 from dotcount.learning.density import around, find_peaks
 from dotcount.learning.devices import to_device
+from dotcount.learning.rescaling import BLOCK
 
 STRIDE = 2
 HEAT, DENSITY, BOX = 0, 1, slice(2, 6)  # channels; a box is its edges' offsets from the cell, in object sizes
@@ -24,6 +25,7 @@ class CentreNet(nn.Module):
     def __init__(self, backbone: str, width: int, pretrained: bool = True) -> None:
         super().__init__()
         self.backbone, channels = make_backbone(backbone, [4, 8], pretrained)
+        self.block_features = 1 + sum(channels) + width
         self.laterals = nn.ModuleList(nn.Conv2d(n, width, 1) for n in channels)
         self.mix = nn.Sequential(
             nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(True)
@@ -33,8 +35,20 @@ class CentreNet(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([-4.0, 0.0, *UNIT_BOX]).repeat_interleave(4))
 
     def forward(self, images: Tensor) -> Tensor:
-        fine, coarse = (lateral(features) for lateral, features in zip(self.laterals, self.backbone(images)))
-        return F.pixel_shuffle(self.head(self.mix(fine + F.interpolate(coarse, scale_factor=2.0))), 2)
+        return self._output_and_maps(images)[0]
+
+    def with_blocks(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and for the gauge the mean features [B,N,C] of each block of the images."""
+        output, maps = self._output_and_maps(images)
+        blocks = [F.avg_pool2d(features, BLOCK * features.shape[3] // images.shape[3]) for features in maps]
+        heat = F.max_pool2d(output[:, HEAT, None], BLOCK // STRIDE).sigmoid()
+        return output, torch.cat([heat, *blocks], 1).flatten(2).mT.float()
+
+    def _output_and_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = self.backbone(images)
+        fine, coarse = (lateral(features) for lateral, features in zip(self.laterals, maps))
+        mixed = self.mix(fine + F.interpolate(coarse, scale_factor=2.0))
+        return F.pixel_shuffle(self.head(mixed), 2), [*maps, mixed]
 
 
 def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> Tensor:

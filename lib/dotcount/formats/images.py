@@ -4,44 +4,33 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
 from PIL import Image, ImageOps
 
-from dotcount.errors import InputError
+from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, say
 from dotcount.files import PathLike, visible_files
+from dotcount.formats.orientation import EXCHANGES_AXES, show_pixels
+from dotcount.formats.pixels import MAX_PIXELS, LazyRaster, Raster, as_image, check_size, missing, shown, with_missing
+from dotcount.formats.tiff import ORIENTATION_TAG, open_tiff
 
-TIFF_SUFFIXES = {".tif", ".tiff", ".btf"}
-IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".ppm", ".jp2"}
-IMAGE_SUFFIXES |= {".avif", ".heic"}  # Pillow may not read these, but a phone's photo should be named, not passed over
-MAX_PIXELS = 1_000_000_000  # decoded in one piece
-MAX_TILED_PIXELS = 100_000_000_000  # a tiled TIFF, read a window at a time
+TIFF_SUFFIXES = {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".qptiff", ".lsm", ".stk"}
+IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".avif", ".tga"}
+IMAGE_SUFFIXES |= {".pnm", ".pbm", ".pgm", ".ppm", ".jp2", ".j2k", ".jpx"}
+# Images that cannot be read are listed with the rest, so that each is named instead of passed over.
+FOREIGN_SUFFIXES = {
+    *(".czi", ".nd2", ".lif", ".lof", ".oib", ".oif", ".oir", ".vsi", ".zvi", ".ims", ".dv", ".ics"),  # microscopes
+    *(".dm3", ".dm4", ".mrc", ".dcm", ".nii", ".nrrd", ".fits"),  # other instruments
+    *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"),  # slide scanners
+    *(".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),  # cameras
+    *(".ecw", ".sid", ".jxl", ".exr", ".psd"),
+}
 MIN_SIDE = 16
 RESULTS_MARKER = ".dotcount.jsonl"  # a folder that holds this is our own output, whose overlays are not to be counted
-ORIENTATION_TAG = 274
+STRIP_PIXELS = 4_000_000  # copied out of Pillow at a time; all at once would take three times the image's memory
 
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below real orthomosaics; ours is checked before decoding
-
-
-class TiledTiff:
-    """A tiled TIFF that decodes only the windows asked of it: `image[y0:y1, x0:x1]`."""
-
-    def __init__(self, path: Path, series: Any, index: dict[str, int]) -> None:
-        import zarr
-
-        self.path, self.axes, self.index = path, series.axes, index
-        self.pixels: Any = zarr.open(series.aszarr(level=0), mode="r")
-        self.shape = (series.sizes["height"], series.sizes["width"], 3)
-        self.dtype = series.dtype
-
-    def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
-        with _naming_damage(self.path):
-            return _tiff_window(self.pixels, self.axes, self.index, window)
-
-
-Raster = np.ndarray | TiledTiff
 
 
 def find_images(path: PathLike) -> dict[str, Path]:
@@ -51,70 +40,54 @@ def find_images(path: PathLike) -> dict[str, Path]:
         return {path.name: path}
     if not path.is_dir():
         raise InputError(f"{path}: no such file or folder")
-    ours = [marker.parent for marker in path.rglob(RESULTS_MARKER)]
-    found = {
-        unicodedata.normalize("NFC", file.relative_to(path).as_posix()): file
-        for file in visible_files(path)
-        if file.suffix.lower() in IMAGE_SUFFIXES and not any(file.is_relative_to(out / "overlays") for out in ours)
-    }
+    overlays = [marker.parent / "overlays" for marker in path.rglob(RESULTS_MARKER)]
+    files = [file for file in visible_files(path) if not any(map(file.is_relative_to, overlays))]
+    readable = {file.with_suffix("") for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
+    found, originals = {}, []
+    for file in files:
+        name = unicodedata.normalize("NFC", file.relative_to(path).as_posix())
+        is_foreign = file.suffix.lower() in FOREIGN_SUFFIXES
+        if is_foreign and file.with_suffix("") in readable:
+            originals.append(name)
+        elif is_foreign or file.suffix.lower() in IMAGE_SUFFIXES:
+            found[name] = file
+    if originals:
+        say(f"Not read, but each has an image of the same name beside it: {first_few(originals)}")
     if not found:
         raise InputError(f"{path}: no images found (looked for {', '.join(sorted(IMAGE_SUFFIXES))})")
     return found
 
 
 def open_image(path: PathLike, channel: int | None = None) -> Raster:
-    """Read an image; a tiled TIFF stays on disk. `channel` picks one channel or slice, counting from 0."""
-    path = Path(path)
-    with _naming_damage(path):
-        if path.suffix.lower() in TIFF_SUFFIXES and (raster := _open_tiff(path, channel)) is not None:
-            return raster
-        with Image.open(path) as image:
-            _check_size(path, *image.size, MAX_PIXELS)
-            if image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B"):
-                from imagecodecs import png_decode  # Pillow would keep only the upper 8 bits
+    """Read an image, with its pixels that hold no data masked. A tiled TIFF stays on disk.
 
-                return as_image(png_decode(path.read_bytes()), channel, path)
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode in ("L", "RGB", "I", "F") and not image.has_transparency_data or ";16" in image.mode:
-                return as_image(np.asarray(image), channel, path)
-            return as_image(np.asarray(image.convert("RGBA")), channel, path)
+    `channel` picks one channel or slice, counting from 0.
+    """
+    path = Path(path)
+    with _naming_the_cause(path):
+        image = open_tiff(path, channel) if path.suffix.lower() in TIFF_SUFFIXES else None
+        if image is None:
+            return _read_with_pillow(path, channel)
+    if isinstance(image, np.ndarray):
+        return image
+
+    def read(rows: slice, columns: slice) -> np.ndarray:
+        with _naming_the_cause(path):
+            return image[rows, columns]
+
+    return LazyRaster(image.shape, image.dtype, read)
 
 
 def read_image(path: PathLike, channel: int | None = None) -> np.ndarray:
-    """Read a whole image into memory."""
+    """Read a whole image into a plain array, in which transparent parts are white, as in a viewer."""
     image = open_image(path, channel)
-    _check_size(path, image.shape[1], image.shape[0], MAX_PIXELS)
-    return image[:, :]
-
-
-def as_image(pixels: np.ndarray, channel: int | None = None, name: object = "image") -> np.ndarray:
-    """Make [H,W,3] of a grey, RGB or RGBA array. Transparent parts become white, as in a viewer."""
-    pixels = np.asarray(pixels)
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.ndim != 3 or pixels.dtype.kind not in "buif" or (pixels.shape[2] > 4 and channel is None):
-        raise InputError(f"{name}: shape {pixels.shape} of {pixels.dtype} is not [H,W], [H,W,3] or [H,W,4] numbers")
-    if channel is not None and pixels.shape[2] > 1:
-        if not 0 <= channel < pixels.shape[2]:
-            raise InputError(f"{name}: shape {pixels.shape} has no channel {channel} (the first is 0)")
-        pixels = pixels[..., channel : channel + 1]
-    if pixels.dtype == bool:
-        pixels = pixels.astype(np.uint8) * 255
-    elif pixels.dtype.kind == "f":
-        pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-    if pixels.shape[2] in (2, 4):
-        pixels, alpha = pixels[..., :-1], pixels[..., -1:]
-        opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind == "u" else max(alpha.max(), 1)
-        if alpha.min() < opaque:
-            cover = alpha / np.float32(opaque)
-            pixels = (pixels * cover + opaque * (1 - cover)).astype(pixels.dtype)
-    return pixels if pixels.shape[2] == 3 else np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+    check_size(path, image.shape[1], image.shape[0], MAX_PIXELS)
+    return shown(image[:, :])
 
 
 def image_geometry(path: Path) -> tuple[int, int, int]:
     """Width and height as shown, and the EXIF orientation, from the header alone."""
-    with _naming_damage(path):
+    with _naming_the_cause(path):
         if path.suffix.lower() in TIFF_SUFFIXES:
             with tifffile.TiffFile(path) as tiff:
                 page = tiff.pages.first
@@ -124,64 +97,53 @@ def image_geometry(path: Path) -> tuple[int, int, int]:
                 # Asking a PNG for EXIF that is not in its header would decode every pixel.
                 has_exif = image.format != "PNG" or "exif" in image.info
                 (width, height), turn = image.size, image.getexif().get(ORIENTATION_TAG, 1) if has_exif else 1
-    return (height, width, int(turn)) if turn in (5, 6, 7, 8) else (width, height, int(turn))
+    return (height, width, int(turn)) if turn in EXCHANGES_AXES else (width, height, int(turn))
 
 
-def _open_tiff(path: Path, channel: int | None) -> Raster | None:
-    """Scientific and tiled TIFFs. Returns None for the photographic kinds (palette, CMYK, turned) that Pillow shows."""
-    with tifffile.TiffFile(path) as tiff:
-        series = tiff.series[0]
-        page: Any = tiff.pages.first
-        if len(tiff.series) > 1 and tiff.series[1].shape == series.shape:  # a stack that was saved page by page
-            if channel is None or not 0 <= channel < len(tiff.series):
-                raise InputError(f"{path}: a stack of {len(tiff.series)} x {series.shape}; pick one with --channel")
-            series, channel = tiff.series[channel], None
-        extra = {axis: n for axis, n in zip(series.axes, series.shape) if axis not in "YX" and n > 1}
-        colour = page.photometric.name in ("RGB", "YCBCR", "SEPARATED")
-        alpha = [sample.name in ("ASSOCALPHA", "UNASSALPHA") for sample in map(tifffile.EXTRASAMPLE, page.extrasamples)]
-        ordinary = not extra or (set(extra) == {"S"} and alpha in ([], [True]) and (colour or alpha))
-        picked = [axis for axis in extra if axis != "S" or len(extra) == 1]
-        index = dict.fromkeys(set(series.axes) - set(extra) - set("YX"), 0)
-        if channel is not None and len(picked) == 1 and 0 <= channel < extra[picked[0]]:
-            index[picked[0]] = channel
-        elif not ordinary or (channel is not None and extra):
-            fix = "pick one with --channel (the first is 0)" if len(picked) == 1 else "save one plane of it"
-            raise InputError(f"{path}: shape {series.shape} (axes {series.axes}) is not one grey or RGB image; {fix}")
-        shown = page.photometric.name in ("MINISBLACK", "RGB") or page.compression.name == "JPEG"
-        if ordinary and (not shown or page.tags.valueof(ORIENTATION_TAG, 1) != 1):
-            return None
-        _check_size(path, page.imagewidth, page.imagelength, MAX_TILED_PIXELS if page.is_tiled else MAX_PIXELS)
-        if max(np.add(page.dataoffsets, page.databytecounts, dtype=np.int64)) > tiff.filehandle.size:
-            raise OSError("the file ends before its pixels do")
-        if page.is_tiled:
-            return TiledTiff(path, series, index)
-        return _tiff_window(series.asarray(), series.axes, index, (slice(None), slice(None)))
+def _read_with_pillow(path: Path, channel: int | None) -> np.ndarray:
+    with Image.open(path) as image:
+        width, height = image.size
+        check_size(path, width, height, MAX_PIXELS)
+        if image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B"):
+            from imagecodecs import png_decode  # Pillow would keep only the upper 8 bits
+
+            pixels = show_pixels(png_decode(path.read_bytes()), image_geometry(path)[2])
+            return as_image(pixels, channel, path, has_alpha=pixels.shape[2] in (2, 4))
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in ("I", "F") or ";16" in image.mode:
+            return as_image(np.asarray(image), channel, path, no_data=image.info.get("transparency"))
+        return _copy_in_strips(image, channel, path)
 
 
-def _tiff_window(pixels: Any, axes: str, index: dict[str, int], window: tuple[slice, slice]) -> np.ndarray:
-    chosen = {"Y": window[0], "X": window[1], **index}
-    part = pixels[tuple(chosen.get(axis, slice(None)) for axis in axes)]
-    left = [axis for axis in axes if axis not in index]
-    return as_image(np.moveaxis(part, left.index("S"), -1) if "S" in left else part)
-
-
-def _check_size(path: PathLike, width: int, height: int, limit: int) -> None:
-    if width * height > limit:
-        raise InputError(
-            f"{path}: {width} x {height} is over the limit of {limit:,} pixels "
-            f"({MAX_PIXELS:,} in memory; {MAX_TILED_PIXELS:,} when counting a tiled TIFF)"
-        )
+def _copy_in_strips(image: Image.Image, channel: int | None, path: Path) -> np.ndarray:
+    """An image of 8 bits, in any of Pillow's modes."""
+    is_grey = image.mode in ("1", "L", "LA")
+    has_alpha = image.has_transparency_data
+    mode = ("L" if is_grey else "RGB") + ("A" if has_alpha else "")
+    channels = 1 if is_grey or channel is not None else 3
+    colours = np.empty((image.height, image.width, channels), np.uint8)
+    absent = np.empty((image.height, image.width), bool)
+    rows = max(STRIP_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height))).convert(mode)
+        pixels = as_image(np.asarray(strip), channel, path, has_alpha=has_alpha and channel != len(mode) - 1)
+        colours[top : top + rows], absent[top : top + rows] = shown(pixels)[..., :channels], missing(pixels)
+    return with_missing(colours if channels == 3 else np.broadcast_to(colours, (*absent.shape, 3)), absent)
 
 
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def _naming_the_cause(path: Path) -> Iterator[None]:
     try:
+        if path.suffix.lower() in FOREIGN_SUFFIXES:
+            raise InputError(f"{path}: {path.suffix} files cannot be read; export it as TIFF or PNG")
         yield
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except Exception as error:  # every decoder has errors of its own
+        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+            raise InputError(f"{path}: {OUT_OF_MEMORY}") from error
         raise InputError(
             f"{path}: the file is truncated or damaged, or is no image that can be read ({error})"
         ) from error

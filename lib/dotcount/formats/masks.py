@@ -8,8 +8,9 @@ import tifffile
 from PIL import Image
 
 from dotcount.errors import InputError
-from dotcount.formats.images import MAX_PIXELS, TIFF_SUFFIXES, image_geometry
+from dotcount.formats.images import TIFF_SUFFIXES, image_geometry
 from dotcount.formats.orientation import show_pixels
+from dotcount.formats.pixels import MAX_PIXELS
 
 LOSSY_SUFFIXES = {".jpg", ".jpeg", ".jfif"}
 INVERTING_PALETTE = np.repeat(np.arange(255, -1, -1), 3).tolist()  # ImageJ shows a mask's 255 as black

@@ -1,5 +1,6 @@
 """What the three methods have in common once fitted."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -9,8 +10,24 @@ import numpy as np
 from torch import Tensor
 
 from dotcount.formats.levels import Levels
+from dotcount.learning.appearance import Appearance
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ScaleReading:
+    """How much some pixels seem to be magnified against the training images."""
+
+    log_magnification: float
+    log_weight: float  # how much there was to go by, against the image's other windows
+    objects: float  # that the model is sure of
+
+    @staticmethod
+    def joined(parts: Sequence["ScaleReading"]) -> "ScaleReading":
+        log_weight = float(np.logaddexp.reduce([part.log_weight for part in parts]))
+        mean = sum(math.exp(part.log_weight - log_weight) * part.log_magnification for part in parts)
+        return ScaleReading(mean, log_weight, sum(part.objects for part in parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +39,11 @@ class Found:
     boxes: np.ndarray | None  # [K,4]
     density: np.ndarray  # [h,w], objects per cell
     shares: np.ndarray | None  # [K], what each object adds to the count; None when the density's sum is the count
+    scale: ScaleReading | None = None  # from a model that can tell
 
     def __getitem__(self, keep: np.ndarray) -> "Found":
         boxes, shares = (None if column is None else column[keep] for column in (self.boxes, self.shares))
-        return Found(self.points[keep], self.scores[keep], boxes, self.density, shares)
+        return replace(self, points=self.points[keep], scores=self.scores[keep], boxes=boxes, shares=shares)
 
     def moved(self, x: int, y: int) -> "Found":
         boxes = None if self.boxes is None else self.boxes + (x, y, x, y)
@@ -39,7 +57,9 @@ class Found:
         def column(name: str) -> Any:
             return None if getattr(parts[0], name) is None else np.concatenate([getattr(p, name) for p in parts])
 
-        return Found(column("points"), column("scores"), column("boxes"), density, column("shares"))
+        readings = [part.scale for part in parts if part.scale is not None]
+        scale = ScaleReading.joined(readings) if readings else None
+        return Found(column("points"), column("scores"), column("boxes"), density, column("shares"), scale)
 
     @property
     def count(self) -> float:
@@ -54,9 +74,14 @@ class Model(ABC):
     align: int  # windows start at multiples of this, itself a whole number of cells
     halo: int  # the context that an object needs
     tile: int  # the side of a window that fits in memory with ease
+    appearance: Appearance | None = None  # of the training images; a model of format 1 does not know it
 
     @abstractmethod
     def find(self, pixels: np.ndarray, levels: Levels) -> Found: ...
+
+    def is_unusual(self, log_magnification: float, objects: float) -> bool:
+        """Whether a reading of the scale, from so many objects, is unlike those of the labelled images."""
+        return False
 
     @abstractmethod
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,5 +1,6 @@
 """Bringing images to the size and contrast at which a detector works."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,8 +12,10 @@ from torch import Tensor
 
 from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
+from dotcount.learning.devices import to_device
 
 BLOCK = 32
+LARGEST_INPUT = 6  # an image's spread becomes 2
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,20 @@ class Rescaling:
     def zoom(self) -> float:
         return BLOCK / self.align
 
-    def __call__(self, pixels: np.ndarray, levels: Levels, device: torch.device) -> Tensor:
-        """[1,3,H,W] with the ground at 0, padded to whole blocks."""
+    def gain(self, pixels: np.ndarray, levels: Levels) -> float:
         floor = self.least_spread if pixels.dtype.name == self.number_type else (levels.white - levels.black) / 8
+        return 2 / max(levels.spread, floor, 1e-6)
+
+    def __call__(self, pixels: np.ndarray, levels: Levels, device: torch.device) -> Tensor:
+        """[1,3,H,W] with the background at 0, padded to whole blocks."""
         height, width = pixels.shape[:2]
-        down, across = -(-height // self.align), -(-width // self.align)
+        down, across = math.ceil(height / self.align), math.ceil(width / self.align)
         padded = np.zeros((down * self.align, across * self.align * 3), np.float32)
-        ground = np.tile(levels.median, width)  # whole rows at a time are much faster than pixels of three
-        np.subtract(pixels.reshape(height, -1), ground, out=padded[:height, : 3 * width], casting="unsafe")
-        image = torch.from_numpy(padded).to(device).view(1, len(padded), -1, 3).permute(0, 3, 1, 2)
+        background = np.tile(levels.median, width)  # whole rows at a time are much faster than pixels of three
+        np.subtract(pixels.reshape(height, -1), background, out=padded[:height, : 3 * width], casting="unsafe")
+        image = to_device(padded, device).view(1, len(padded), -1, 3).permute(0, 3, 1, 2)
         image = F.interpolate(image, (down * BLOCK, across * BLOCK), mode="bilinear", antialias=self.zoom < 0.6)
-        return image.mul_(2 / max(levels.spread, floor, 1e-6)).clamp_(-6, 6)
+        return image.mul_(self.gain(pixels, levels)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
 
     def for_training(self, samples: Sequence[Sample], device: torch.device) -> list[Tensor]:
         """Images [H,W,3] without the padding."""
@@ -53,6 +59,12 @@ class Rescaling:
             width, height = np.ceil(sample.size * self.zoom).astype(int)
             images.append(self(sample.image, sample.levels, device)[0, :, :height, :width].permute(1, 2, 0))
         return images
+
+
+def coarsened(images: Tensor, resolution: float) -> Tensor:
+    """Images [B,C,H,W] shrunk by this factor and enlarged again."""
+    size = [max(round(side * resolution), 1) for side in images.shape[2:]]
+    return F.interpolate(F.interpolate(images, size, mode="bicubic", antialias=True), images.shape[2:], mode="bicubic")
 
 
 def _contrast_at_dots(sample: Sample) -> np.ndarray:

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 from tqdm import tqdm
 
 from dotcount.data.sample import Sample
-from dotcount.formats.images import Raster
 from dotcount.formats.levels import Levels
+from dotcount.formats.pixels import Raster, missing, shown
 from dotcount.formats.regions import Region
 from dotcount.learning.model import Found, Model
 
 MAX_DENSITY_CELLS = 16_000_000  # the density map of a larger image is summed into coarser cells
 
 
-def find_all(model: Model, image: Raster, region: Region | None, levels: Levels) -> tuple[Found, float]:
+class Area(Protocol):
+    def contains(self, points: np.ndarray) -> np.ndarray: ...
+
+
+def find_all(model: Model, image: Raster, region: Area | None, levels: Levels) -> tuple[Found, float]:
     """The objects in an image, or in a region of it, and the side of the density map's cells in pixels.
 
     Windows overlap by the model's halo, and each answers for its core alone. They share one grid and one contrast
@@ -24,20 +29,20 @@ def find_all(model: Model, image: Raster, region: Region | None, levels: Levels)
     height, width = image.shape[:2]
     rows, columns = math.ceil(height / model.cell), math.ceil(width / model.cell)
     pool = math.ceil(math.sqrt(rows * columns / MAX_DENSITY_CELLS))
-    density = np.zeros((-(-rows // pool), -(-columns // pool)), np.float32)
-    parts = []
+    density = np.zeros((math.ceil(rows / pool), math.ceil(columns / pool)), np.float32)
+    parts: list[Found] = []
     windows = [(y, x) for y in _spans(height, model) for x in _spans(width, model)]
-    for (ys, top, bottom), (xs, left, right) in (
-        tqdm(windows, "tiles", leave=False, delay=5) if windows[4:] else windows
-    ):
-        found = model.find(image[ys, xs], levels).moved(xs.start, ys.start)
+    for (ys, top, bottom), (xs, left, right) in tqdm(windows, "tiles", leave=False, delay=5, disable=len(windows) < 5):
+        pixels = image[ys, xs]
+        if parts and missing(pixels).all():
+            continue
+        found = model.find(shown(pixels), levels).moved(xs.start, ys.start)
         x, y = found.points.T
         own = (x >= left) & ((x < right) | (right == width)) & (y >= top) & ((y < bottom) | (bottom == height))
         parts.append(found[own if region is None else own & region.contains(found.points)].without_density())
 
-        down, across = (
-            np.arange(round(a / model.cell), math.ceil(b / model.cell)) for a, b in ((top, bottom), (left, right))
-        )
+        down = np.arange(round(top / model.cell), math.ceil(bottom / model.cell))
+        across = np.arange(round(left / model.cell), math.ceil(right / model.cell))
         core = found.density[np.ix_(down - round(ys.start / model.cell), across - round(xs.start / model.cell))]
         if region is not None:
             middles = (np.stack(np.meshgrid(across, down), -1).reshape(-1, 2) + 0.5) * model.cell

@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import dotcount
+import numpy as np
+import pytest
+from dotcount.cli import app
+from dotcount.data.metrics import hits, match_points
+from dotcount.data.scenes import OBJECTS, draw_scene
+from dotcount.learning import magnification
+from dotcount.learning.magnification import resized
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+SCENE = draw_scene(replace(OBJECTS, side=320, objects=(80, 80)), 100)
+
+
+@pytest.mark.parametrize("zoom", [0.5, 0.7, 1.5, 2])
+def test_the_magnification_is_found(counter, zoom):
+    plain, result = counter.predict(SCENE.image), counter.predict(SCENE.zoomed(zoom).image)
+    assert result.count == pytest.approx(plain.count, rel=0.05)
+    assert result.magnification == pytest.approx(zoom, rel=0.15) and "magnified" in result.note
+    assert hits(match_points(result.points / zoom, plain.points, 3)) > 0.9 * plain.count
+    assert result.density.shape[0] * result.cell == pytest.approx(320 * zoom, abs=result.cell)
+
+
+def test_images_at_the_trained_size_are_counted_once_as_they_are(counter, monkeypatch):
+    monkeypatch.setattr(magnification, "resized", None)
+    for seed in range(100, 110):
+        result = counter.predict(draw_scene(OBJECTS, seed).image)
+        assert result.magnification == 1 and not result.note
+
+
+def test_a_large_image_is_searched_on_a_part(counter, monkeypatch):
+    monkeypatch.setattr(magnification, "PROBE_PX", 400)
+    assert counter.predict(SCENE.zoomed(2).image).count == pytest.approx(counter.predict(SCENE.image).count, rel=0.05)
+
+
+def test_a_region_is_in_the_pixels_of_the_magnified_image(counter):
+    image = SCENE.zoomed(2).image
+    left = counter.predict(image, [(0, -1), (320, -1), (320, 641), (0, 641)])
+    assert left.count == (counter.predict(image).points[:, 0] < 320).sum()
+
+
+def test_a_given_object_size_overrides_the_search(counter, refused):
+    size, image = counter.report.object_size, SCENE.zoomed(3).image
+    assert counter.predict(image, object_size=size).magnification == 1
+    result = counter.predict(image, object_size=3 * size)
+    assert result.magnification == pytest.approx(3)
+    assert result.count == pytest.approx(counter.predict(SCENE.image).count, rel=0.05)
+    for wrong in (0, float("nan"), 1e6):
+        with refused("object size must be"):
+            counter.predict(image, object_size=wrong)
+
+
+def test_a_results_folder_records_the_magnification(model_file, write, tmp_path):
+    images = write("images/a.png", SCENE.zoomed(2).image).parent
+    counter = dotcount.load(model_file)
+    assert "magnified" in counter.predict_folder(images, tmp_path / "out").to_dataframe()["note"][0]
+    arguments = ["predict", str(model_file), str(images), "-o", str(tmp_path / "out"), "--object-size", "30"]
+    assert "another object size" in str(CliRunner().invoke(app, arguments).exception)
+
+
+@given(st.floats(0.3, 3), st.integers(0, 40), st.integers(0, 40), st.sampled_from([np.uint8, np.float32]))
+def test_a_window_of_a_resized_image_is_a_part_of_the_whole(zoom, x, y, number_type):
+    image = resized(SCENE.image[:150, :161].astype(number_type), zoom)
+    window = np.s_[y : y + 30, x : x + 500]
+    assert np.allclose(image[window], image[:, :][window], atol=3)
