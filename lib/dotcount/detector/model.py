@@ -25,7 +25,7 @@ from dotcount.learning.backbones import fold_batch_norm
 from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, forward, to_device
 from dotcount.learning.model import Found, Model, from_plain
-from dotcount.learning.rescaling import Rescaling, coarsened
+from dotcount.learning.rescaling import Rescaling
 from dotcount.learning.thresholds import best_threshold
 from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
@@ -50,12 +50,11 @@ class DetectorRecipe:
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
     crop_px: int = 96
     clutter: tuple[int, int] = (1, 3)  # crops of each batch whose background is covered, and strewn, with clutter
-    coarseness: tuple[float, float] = (0.35, 0.8)  # the resolution left to one crop of each batch, as by a weaker lens
     schedule: Schedule = Schedule(
         steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
     )
     augmentation: Augmentation = Augmentation(
-        zoom=0.5, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
+        zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
     )
 
     def lasting(self, steps: int) -> Self:
@@ -111,12 +110,9 @@ class Detector(Model):
             margin=model.working_size / 2,
         )
         clutter = Clutter(recipe.crop_px, model.working_size, seed, device)
-        random = np.random.default_rng(seed)
 
         def step(progress: float) -> dict[str, Tensor]:
             inputs, shapes = crops.draw(recipe.schedule.batch)
-            softened = random.integers(len(inputs))
-            inputs[softened] = coarsened(inputs[softened, None], random.uniform(*recipe.coarseness))[0]
             clutter.add_to(inputs, shapes, *recipe.clutter)
             return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
 

@@ -61,12 +61,6 @@ class Rescaling:
         return images
 
 
-def coarsened(images: Tensor, resolution: float) -> Tensor:
-    """Images [B,C,H,W] shrunk by this factor and enlarged again."""
-    size = [max(round(side * resolution), 1) for side in images.shape[2:]]
-    return F.interpolate(F.interpolate(images, size, mode="bicubic", antialias=True), images.shape[2:], mode="bicubic")
-
-
 def _contrast_at_dots(sample: Sample) -> np.ndarray:
     x, y = np.minimum(sample.points, sample.size - 1).astype(int).T
     return np.abs(sample.image[y, x] - sample.levels.median).max(1)
