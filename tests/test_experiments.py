@@ -1,19 +1,26 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
-from dotcount.experiments import study
-from dotcount.experiments.claims import verdicts
+import torch
+from dotcount import L2Loss, SelfCorrectionLoss, adscnet
+from dotcount.data.scenes import Scene, save_scenes
+from dotcount.experiments import CrowdRun, ObjectRun, OwnData, Study
 from dotcount.experiments.notebook import check_parameters
-from dotcount.experiments.records import Run
-from dotcount.experiments.statistics import paired_bootstrap
-from dotcount.experiments.study import Study, reproduce
-from dotcount.experiments.table import Row
+from dotcount.experiments.records import read_record
+from dotcount.experiments.run import Run
+from dotcount.experiments.running import train_missing
+from dotcount.experiments.study import reproduce
+from dotcount.sod.methods import TrueDots
+
+RELEASED = Path(__file__).parent / "version_0_1"
+EXTRA_ERROR = 0
 
 
 @dataclass(frozen=True)
@@ -21,73 +28,134 @@ class Toy(Run):
     error: int = 0
     fuse: str = ""  # the first process to find this file removes it and dies
 
-    version = 1
-    label = "toy"
+    def rough_seconds(self, device):
+        return 60
 
-    def measure(self, device):
+    def measure(self, data, device):
         if self.fuse and os.path.exists(self.fuse):
             os.remove(self.fuse)
             os.kill(os.getpid(), 9)
-        return {
-            "figures": {},
-            "pid": os.getpid(),
-            "images": {"": {"true": [5, 5], "count": [5 + self.error + self.seed] * 2}},
-        }
+        count = 5 + self.error + self.seed + EXTRA_ERROR
+        return {"figures": {}, "pid": os.getpid(), "images": {"": {"true": [5, 5], "count": [count] * 2}}}
 
 
 @pytest.fixture
-def toy(monkeypatch, tmp_path):
-    rows = [Row(f"row {n}", (Toy("generated_crowds", n, str(tmp_path / "fuse") * (n == 1)),)) for n in range(4)]
-    monkeypatch.setitem(study.TABLES, "toy", lambda scale: rows)
-    return lambda **options: reproduce(["toy"], "demo", tmp_path, **options)[0]
+def toy(tmp_path):
+    def make(scale="cpu", **options):
+        study = Study("toy", scale, metrics=["mae"], results=tmp_path, **options)
+        for n in range(3):
+            study.add(f"row {n}", Toy("generated_objects", n, str(tmp_path / "fuse") if n == 1 else ""))
+        return study
+
+    return make
 
 
 def test_records_are_reused_and_tables_average_their_seeds(toy, tmp_path, capsys):
-    assert toy(minutes=0).table.note.str.contains("not measured").all()
-    toy()
-    line = toy(seeds=3).table.query("row == 'row 2' and metric == 'mae'").iloc[0]
-    assert (line.measured, line.sd, line.seeds) == (3, 1, 3) and "4 run(s) reused" in capsys.readouterr().err
+    toy(seeds=1).run()
+    assert "3 run(s), which take roughly 3 minute(s)" in capsys.readouterr().err
+    line = toy().run().lines().iloc[2]
+    assert (line.measured, line.sd, line.seeds) == (3, 1, 3) and "Training 6 run(s)" in capsys.readouterr().err
     assert (
-        (tmp_path / "demo/tables/toy.csv")
+        (tmp_path / "cpu/tables/toy.csv")
         .read_text()
         .startswith("row,dataset,metric,measured,sd,seeds,published,note\n")
     )
 
 
-def test_an_outdated_record_is_marked_until_it_is_replaced(toy, monkeypatch):
-    toy()
-    monkeypatch.setattr(Toy, "version", 2)
-    monkeypatch.setattr(Toy, "needs_gpu", True)
-    monkeypatch.setattr(study.torch.cuda, "is_available", lambda: False)
-    table = toy().table
-    assert table.note.str.contains("outdated").all() and table.measured.notna().all()
-    monkeypatch.setattr(Toy, "needs_gpu", False)
-    assert not toy().table.note.str.contains("outdated").any()
+def test_with_no_scale_the_most_complete_results_are_shown_and_nothing_is_trained(toy, capsys):
+    toy("cpu").run()
+    toy("full", seeds=1).run()
+    study = toy(None)
+    study.add("mine", Toy("generated_objects", 9))
+    assert study.scale == "cpu" and study.run().lines().note.tolist() == ["", "", "", "not measured"]
+    assert 'Set scale = "cpu" to train what is missing: 3 run(s)' in capsys.readouterr().err
+    toy("full").run()
+    assert toy(None).scale == "full"
 
 
-def test_every_setting_is_part_of_a_records_name():
-    run = Study("adscnet", "cpu").rows[0].runs[0]
-    others = [run.with_seed(1), replace(run, noisy_share=0.5), replace(run, recipe=replace(run.recipe, crop_px=64))]
-    assert len({other.file_name for other in [run, *others]}) == 4
+def test_records_of_other_code_are_shown_as_outdated_and_get_no_verdict(toy, monkeypatch):
+    toy().run()
+    monkeypatch.setattr(sys.modules[__name__], "EXTRA_ERROR", 10)
+    study = toy(None).run()
+    assert study.lines().measured.tolist() == [1, 2, 3] and set(study.lines().note) == {"outdated"}
+    assert study.compare("row 0", "row 2").verdict == "outdated"
+    assert toy().run().lines().measured.tolist() == [11, 12, 13]
+    monkeypatch.undo()
+    assert toy(None).lines().measured.tolist() == [1, 2, 3] and set(toy(None).lines().note) == {""}
 
 
-def test_verdicts_follow_the_paired_differences():
-    true = np.zeros(100)
-    errors, noise = np.random.default_rng(0).uniform(10, 200, 100), np.random.default_rng(1).normal(0, 5, 50)
-
-    def verdict(change):
-        rows = [[{"true": true, "count": count}] for count in (errors, errors + change)]
-        return paired_bootstrap([[(1, "mae", rows[0]), (-1, "mae", rows[1])]]).verdict
-
-    assert [verdict(change) for change in (-1, 1, np.r_[noise, -noise])] == [
-        "reproduced",
-        "contradicted",
-        "not distinguishable",
-    ]
+@pytest.mark.parametrize(
+    ("scale", "seeds", "verdict"),
+    [("cpu", 3, "reproduced"), ("cpu", 2, "no verdict under 3 seeds"), ("demo", 3, "no verdict at the demo scale")],
+)
+def test_a_verdict_needs_three_seeds_and_a_real_scale(toy, scale, seeds, verdict):
+    assert toy(scale, seeds=seeds).run().compare("row 0", "row 2").verdict == verdict
 
 
-def test_without_records_every_claim_reads_not_measured(tmp_path):
-    assert set(verdicts(Study("dilation", "full", tmp_path)).verdict) == {"not measured"}
+def test_a_verdict_shows_the_papers_gap_and_says_what_it_cannot_test(toy):
+    study = toy().run()
+    cells = study.compare("row 2", "row 0", published=1.5).cells()
+    assert (cells["our gap"], cells["paper's gap inside?"]) == ("-2.0 MAE", "no")
+    assert cells["verdict"] == "contradicted on stand-in data"
+    assert study.claim("under 9", {"row 0": -1}, offset=9, absolute=True).verdict == "not testable at this scale"
+
+
+def test_full_scale_crowd_runs_wait_for_a_gpu(tmp_path):
+    study = Study("mine", "full", data="generated_crowds", results=tmp_path)
+    for loss in ("L2", "SC"):
+        study.add(loss, adscnet.recipe("full", loss))
+    assert study.run(device="cpu").compare("SC", "L2").verdict == "needs a GPU" and not list(tmp_path.glob("*/runs"))
+
+
+def test_every_setting_tells_runs_apart():
+    base = adscnet.recipe("cpu")
+    recipes = [base, replace(base, crop_px=64), adscnet.vary(base, steps=9), adscnet.vary(base, neck=8)]
+    recipes += [replace(base, loss=loss) for loss in (L2Loss(), SelfCorrectionLoss(3), SelfCorrectionLoss(balance=1))]
+    runs = [CrowdRun("shanghaitech_a", recipe) for recipe in recipes]
+    runs += [replace(runs[0], moved_share=0.5), replace(runs[0], score_on="validation")]
+    assert len({run.file_prefix() for run in runs}) == len(runs)
+    assert CrowdRun("shanghaitech_a", replace(base, loss=SelfCorrectionLoss(2))).file_prefix() == runs[0].file_prefix()
+
+
+def test_a_readers_own_loss_network_and_data_make_a_row(tmp_path):
+    def count_loss(density, points):
+        return (density.sum((1, 2, 3)) - torch.tensor([len(dots) for dots in points])).abs().mean()
+
+    def one_layer(channels):
+        return torch.nn.Sequential(torch.nn.Conv2d(channels, 1, 8, stride=8), torch.nn.Softplus())
+
+    def study_of():
+        study = Study("mine", "demo", data=OwnData(tmp_path / "images", tmp_path / "dots.csv"), results=tmp_path)
+        study.add(
+            "mine", adscnet.vary(adscnet.recipe("demo"), loss=count_loss, network=one_layer, features=None, steps=5)
+        )
+        return study
+
+    save_scenes(tmp_path, range(4), Scene(side=96, objects=(4, 8)))
+    record = study_of().run(device="cpu").row("mine").first_record
+    assert record["images"][""]["name"] == ["scene_003.png"] and record["figures"]["parameters"] == 3 * 64 + 1
+    assert not study_of().row("mine").jobs
+    pd.read_csv(tmp_path / "dots.csv")[1:].to_csv(tmp_path / "dots.csv", index=False)
+    assert study_of().row("mine").outdated
+
+
+def test_a_record_names_the_device_that_computed_it():
+    assert ObjectRun("generated_objects", TrueDots()).execute(torch.device("cuda"))["device"].startswith("CPU")
+
+
+def test_records_of_format_1_open_whole_and_stand_in_their_rows_as_outdated(tmp_path):
+    (path,) = shutil.copytree(RELEASED / "runs", tmp_path / "cpu/runs").iterdir()
+    assert read_record(path) == json.loads(path.read_text())
+    (study,) = reproduce(["em_iterations"], "cpu", tmp_path, minutes=0, device="cpu")
+    line = study.lines().query("row == 'SC, 2 EM' and metric == 'mae'").iloc[0]
+    columns = pd.DataFrame(read_record(path)["images"][""])
+    assert line.note == "outdated" and line.measured == round((columns["count"] - columns.true).abs().mean(), 2)
+
+
+def test_damaged_and_newer_records_are_refused(write, refused):
+    for text, message in (('{"format": 99}', "newer dotcount"), ('{"format"', "damaged")):
+        with refused(message):
+            read_record(write("record.json", text))
 
 
 def test_a_misspelt_notebook_parameter_is_an_error(refused):
@@ -123,20 +191,10 @@ def scheduler():
                 worker.wait()
 
 
-def test_dask_survives_a_killed_worker_and_counts_folders(scheduler, toy, tmp_path, write, counter, scenes):
+def test_runs_survive_a_killed_dask_worker(scheduler, toy, tmp_path, write):
     address, workers = scheduler
     write("fuse", "")
-    assert toy(scheduler=address).table.query("metric == 'mae'").measured.tolist() == [0, 1, 2, 3]
-    assert [worker.poll() for worker in workers].count(-9) == 1
-    records = [json.loads(path.read_text()) for path in (tmp_path / "demo/runs").iterdir()]
-    assert len(records) == 4 and os.getpid() not in [record["pid"] for record in records]
-
-    folder = [write(f"images/{n}.png", scenes[n].image) for n in range(3)][0].parent
-    counts = counter.predict_folder(folder, tmp_path / "out", scheduler=address).to_dataframe()["count"]
-    assert counts.tolist() == [counter.predict(scene.image).count for scene in scenes[:3]]
-
-
-def test_every_full_scale_crowd_run_waits_for_a_gpu():
-    for scale in ("cpu", "full"):
-        runs = [run for name in list(study.TABLES)[:8] for row in Study(name, scale).rows for run in row.runs]
-        assert {run.needs_gpu for run in runs} == {scale == "full"}
+    study = toy(seeds=1)
+    train_missing(study.rows, scheduler=address, device="cpu")
+    assert toy(None).lines().measured.tolist() == [0, 1, 2] and [worker.poll() for worker in workers].count(-9) == 1
+    assert os.getpid() not in [read_record(path)["pid"] for path in (tmp_path / "cpu/runs").iterdir()]

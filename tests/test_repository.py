@@ -12,8 +12,9 @@ from dotcount import cli
 from dotcount.counter import fitting
 from dotcount.data.scenes import Scene, save_scenes
 from dotcount.detector.model import DetectorRecipe
-from dotcount.experiments import report
-from dotcount.experiments.study import TABLES, Study
+from dotcount.experiments import Study, index, pages
+from dotcount.experiments.notebook_cells import run_experiment_cells
+from dotcount.experiments.study import defined_studies
 from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
@@ -25,7 +26,7 @@ LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], [
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fitting, "fit_samples", partial(fitting.fit_samples, recipe=DetectorRecipe().lasting(60)))
-    save_scenes(tmp_path, range(3), Scene(objects=(9, 12), gap=2.5))
+    save_scenes(tmp_path, range(4), Scene(objects=(9, 12), gap=2.5))
     shutil.copy("images/scene_000.png", "new.jpg")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
@@ -55,14 +56,38 @@ def test_notebooks_are_saved_without_outputs():
     assert len(notebooks) == 13 and not any(cell.get("outputs") for book in notebooks for cell in book["cells"])
 
 
-@pytest.mark.parametrize("scale", ["cpu", "full"])
-@pytest.mark.parametrize("name", TABLES)
-def test_committed_tables_are_what_the_records_give(name, scale):
-    study = Study(name, scale)
-    committed = pd.read_csv(study.folder / f"tables/{name}.csv", dtype={"note": str}).fillna({"note": ""})
-    pd.testing.assert_frame_equal(committed, study.table, check_dtype=False)
+@pytest.fixture(scope="module")
+def studies():
+    return defined_studies(None)
 
 
-def test_the_pages_show_the_tables_figures():
-    assert report.headlines() in (ROOT / "README.md").read_text()
-    assert report.speeds() in (ROOT / "docs/speed.md").read_text()
+def test_committed_tables_are_what_the_records_give(studies):
+    for study in studies.values():
+        committed = pd.read_csv(study.results / study.scale / f"tables/{study.name}.csv", dtype={"note": str})
+        pd.testing.assert_frame_equal(committed.fillna({"note": ""}), study.lines(), check_dtype=False, obj=study.name)
+
+
+def test_every_committed_record_is_shown_and_was_made_by_committed_code(studies):
+    rows = [row for study in studies.values() for row in study.rows]
+    shown = [record for row in rows for folds in row.records.values() for record in folds]
+    for path in [*ROOT.glob("results/cpu/runs/*"), *ROOT.glob("results/full/runs/*")]:
+        record = json.loads(path.read_text())
+        assert record in shown and (record["format"] == 1 or re.fullmatch("[0-9a-f]+", record["commit"])), path.name
+
+
+def test_the_index_and_the_manual_show_what_the_pages_do():
+    rendered = pages.best_pages(ROOT / "results")
+    assert (ROOT / "results/README.md").read_text() == index.index_text(rendered)
+    for page in PAGES:
+        assert index.fill_in_excerpts(page.read_text(), rendered) == page.read_text(), page.name
+
+
+def test_the_own_loss_of_notebook_05_makes_a_row(tmp_path):
+    path = ROOT / "notebooks/05_em_iterations.ipynb"
+    variables = run_experiment_cells(path, {"scale": "demo", "iterations": []})
+    variables["study"] = study = Study("em_iterations", "demo", results=tmp_path)
+    exec(
+        re.search("```python\n(.*)```", "".join(json.loads(path.read_text())["cells"][-1]["source"]), re.DOTALL)[1],
+        variables,
+    )
+    assert study.lines().query("row == 'L2 and count' and metric == 'mae'").measured.item() < 25

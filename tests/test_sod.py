@@ -1,15 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from dotcount.data.metrics import centres, f1, hits, iou, match_boxes, match_points
+from dotcount.data.metrics import f1, hits, iou, match_boxes, match_points
 from dotcount.data.sample import mean_size
 from dotcount.data.scenes import Scene, draw_scene
+from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import estimate_size, fit_outlines, outline_boxes
+from dotcount.experiments.network_methods import FasterRcnnBaseline
 from dotcount.learning.density import density_target
 from dotcount.sod import edme, saliency
-from dotcount.sod.baselines import FasterRcnn, HogSvm
+from dotcount.sod.hog import HogSvm
+from dotcount.sod.integer_programming import integer_programming
 from dotcount.sod.localisation import local_maxima, prelocalise, sliding_windows, window_counts
-from dotcount.sod.pipeline import SuperpixelModel, boxes_from_density
+from dotcount.sod.merging import merge_by_density
+from dotcount.sod.methods import Pipeline
+from dotcount.sod.pipeline import Settings, SuperpixelModel, Superpixels, boxes_from_density
+from dotcount.sod.tuning import choose_settings
 
 CLEAR = Scene(objects=(15, 25), gap=1.4, clutter=0, click_error=0)
 DOTS = np.array([[8.5, 9.5], [25.2, 20.7]])
@@ -26,16 +32,24 @@ def test_localisers_find_each_object_once(locate):
     assert hits(match_points(points[scores > 0.7], DOTS, 1.5)) == (scores > 0.7).sum() == 2
 
 
+def test_integer_programming_finds_two_objects_under_one_peak():
+    dots = np.array([[10.0, 10.5], [12.0, 10.5], [25.5, 20.5]])
+    density = density_target([dots], (32, 36), 1.2**2)[0, 0].numpy()
+    found = integer_programming(density, 6)
+    assert len(local_maxima(density, 6)[0]) == 2 and hits(match_points(found, dots, 3)) == len(found) == 3
+
+
 def test_both_forms_of_edme_estimate_the_density():
     model, (*training, new) = SuperpixelModel(16), [draw_scene(CLEAR, seed) for seed in range(4)]
     *images, image = (model.shrunk(s.image, s.levels) for s in (*training, new))
-    examples = edme.training_patches(images, [torch.tensor(s.points / model.cell) for s in training], 0)
+    examples = edme.training_patches(images, [s.points / model.cell for s in training], 0)
     true = density_target([torch.tensor(new.points / model.cell)], image.shape[1:], edme.SIGMA**2)
     for estimate in (
         edme.anchored_density(image, *edme.fit_anchors(*examples, 0)),
         edme.exact_density(image, *examples),
     ):
         assert np.corrcoef(estimate.flatten(), true.flatten())[0, 1] > 0.85
+        assert estimate.sum().item() == pytest.approx(len(new.points), rel=0.2)
 
 
 def test_superpixel_colours_seeds_and_boxes():
@@ -56,21 +70,37 @@ def test_saliency_selects_what_resembles_the_seeds():
 
 def test_halves_of_one_object_merge_and_two_objects_do_not():
     boxes = np.array([[6, 7, 8.5, 12], [8.5, 7, 11, 12], [22, 18, 28, 24]])
-    assert saliency.merge_by_density(boxes, DENSITY, 1, 30).tolist() == [[6, 7, 11, 12], [22, 18, 28, 24]]
+    assert merge_by_density(boxes, DENSITY, 1, 30).tolist() == [[6, 7, 11, 12], [22, 18, 28, 24]]
 
 
 def test_any_density_map_can_feed_the_pipeline():
     scene = draw_scene(CLEAR, 0)
     density = density_target([torch.tensor(scene.points / 4)], (48, 48))[0, 0].numpy()
-    boxes = boxes_from_density(scene.levels.unit(scene.image), density, 4, 16, 0.7).boxes
+    parts = Superpixels.of(scene.image / 255, 16, Settings())
+    boxes = boxes_from_density(parts, density, 4, 16, Settings()).boxes
     assert f1(hits(match_boxes(boxes, scene.boxes, 0.5)), len(boxes), len(scene.boxes)) > 50
-    assert not len(boxes_from_density(scene.levels.unit(scene.image), 0 * density, 4, 16, 0.7).boxes)
+    assert not len(boxes_from_density(parts, 0 * density, 4, 16, Settings()).boxes)
+
+
+def test_settings_are_chosen_by_the_validation_boxes():
+    def boxes(sample, shift, keep):
+        return sample.boxes[:keep] + shift
+
+    chosen = choose_settings(boxes, {"keep": (1, 5, 99), "shift": (30, 0, 6)}, [draw_scene(CLEAR, 0)])
+    assert chosen == {"keep": 99, "shift": 0}
+
+
+def test_no_selection_beats_the_best_boxes_of_the_superpixels():
+    training, validation, new = (draw_scene(CLEAR, seed) for seed in range(3))
+    predict, _ = Pipeline().fit([training.dots_only()], ([training.dots_only()], [validation]), 16, 0, None)
+    matched = {name: hits(match_boxes(boxes, new.boxes, 0.5)) for name, boxes in predict(new).items()}
+    assert matched["best superpixels"] == max(matched.values()) and matched[""] > 0.5 * len(new.boxes)
 
 
 def test_hog_svm_finds_clear_objects():
     new = draw_scene(CLEAR, 9)
-    boxes, scores = HogSvm([draw_scene(CLEAR, seed) for seed in range(3)], 16, 0).detect(new)
-    found = centres(boxes[scores > 0.5])
+    points, scores = HogSvm([draw_scene(CLEAR, seed) for seed in range(3)], 16, 0).locate(new)
+    found = points[scores > 0.5]
     assert f1(hits(match_points(found, new.points, 8)), len(found), len(new.points)) > 75
 
 
@@ -97,7 +127,6 @@ def test_outlines_with_nothing_to_see_fall_back_to_the_typical_size():
 
 def test_faster_rcnn_finds_clear_objects_at_their_size():
     training, new = [draw_scene(CLEAR, seed) for seed in range(3)], draw_scene(CLEAR, 9)
-    network = FasterRcnn(training, 16, torch.device("cpu"))
-    network.fit(training, 60, 0)
+    network = FasterRcnnBaseline(DetectorRecipe().lasting(80)).trained(training, 16, 0, torch.device("cpu"))
     boxes, scores = network.detect(new, 300)
     assert hits(match_boxes(boxes[scores > 0.5], new.boxes, 0.5)) > 0.6 * len(new.boxes)

@@ -16,7 +16,7 @@ import pandas as pd
 
 from dotcount.data import conversions, layouts
 from dotcount.data.sample import Sample, mean_size
-from dotcount.data.scenes import CROWD, OBJECTS, draw_scene
+from dotcount.data.scenes import ANIMALS, CROWD, OBJECTS, draw_scene
 from dotcount.errors import InputError, say
 
 REPOSITORY = Path(__file__).resolve().parents[3]
@@ -61,7 +61,11 @@ SOURCES = {
     **{name: Source(f"small_objects/{name}", layouts.small_objects, *rest) for name, rest in _STAND_INS.items()},
     **{name: Source(f"SmallObjectDataset/{name}", layouts.visal, _VISAL) for name in ("fly", "fish", "seagull")},
 }
-GENERATED = {"generated_crowds": (CROWD, 40, 20), "generated_objects": (OBJECTS, 8, 6)}  # scene, train and test images
+GENERATED = {  # the scene, and the numbers of training and test images
+    "generated_crowds": (CROWD, 40, 20),
+    "generated_objects": (OBJECTS, 8, 6),
+    "generated_animals": (ANIMALS, 32, 50),
+}
 
 
 @dataclass(frozen=True)

@@ -20,25 +20,31 @@ class Scene:
     size: float = 16.0  # of a typical object, in pixels
     perspective: float = 0.15  # objects at the top and bottom are exp(∓perspective) times that
     gap: float = 0.8  # the least distance between centres, in object sizes; under 1 they overlap
-    contrast: float = -80.0  # grey levels from ground to object; negative is dark
+    contrast: float = -80.0  # grey levels from background to object; negative is dark
     clutter: int = 12  # streaks and specks in the objects' colour
     click_error: float = 0.05  # how far dots lie off-centre, in object sizes
     grey: bool = False
+    size_spread: float = 0.15  # the standard deviation of the logarithm of an object's size
+    unevenness: float = 1.0  # of the background; 0 is plain
 
 
 CROWD = Scene(objects=(20, 320), size=8, perspective=0.7, gap=0.55, clutter=25, click_error=0.25)
 OBJECTS = Scene()
+ANIMALS = Scene(
+    side=256, objects=(40, 70), size=14, perspective=0, gap=1.0, clutter=0, size_spread=0.05, unevenness=0.2
+)
 
 
 def draw_scene(scene: Scene, seed: int) -> Sample:
     random = np.random.default_rng(seed)
-    side, ground = scene.side * FINE, 128 - scene.contrast / 3 + random.normal(0, 8, 3)
-    hills = np.clip(ground + random.normal(0, 9, (6, 6, 1)) + random.normal(0, 3, (6, 6, 3)), 0, 255)
+    side, background = scene.side * FINE, 128 - scene.contrast / 3 + random.normal(0, 8, 3)
+    shading = random.normal(0, 9, (6, 6, 1)) + random.normal(0, 3, (6, 6, 3))
+    hills = np.clip(background + scene.unevenness * shading, 0, 255)
     canvas = Image.fromarray(hills.astype(np.uint8)).resize((side, side), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(canvas)
 
     def ink(strength: float) -> tuple[int, ...]:
-        return tuple(np.clip(ground + scene.contrast * strength * np.array([0.7, 1.0, 1.2]), 0, 255).astype(int))
+        return tuple(np.clip(background + scene.contrast * strength * np.array([0.7, 1.0, 1.2]), 0, 255).astype(int))
 
     for start in random.uniform(0, side, (scene.clutter, 2)):
         end = start + random.normal(0, scene.size * FINE * random.choice([0.15, 1.5]), 2)
@@ -73,7 +79,7 @@ def _places(scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, np.n
         if random.random() < 0.5:
             place = random.choice(clumps) + random.normal(0, 1.5 * scene.size, 2)
         nearness = scene.perspective * (2 * place[1] / scene.side - 1)
-        size = scene.size * np.exp(nearness + random.normal(0, 0.15))
+        size = scene.size * np.exp(nearness + random.normal(0, scene.size_spread))
         free = (np.linalg.norm(middles - place, axis=1) > scene.gap * (sizes + size) / 2).all()
         if free and place.min() > 0 and place.max() < scene.side and random.random() < np.exp(-nearness) / 2:
             middles, sizes = np.vstack([middles, place]), np.append(sizes, size)

@@ -2,6 +2,7 @@
 
 from dotcount.data.own_data import OwnData
 from dotcount.experiments.crowd_run import CrowdRun
+from dotcount.experiments.object_run import ObjectRun
 from dotcount.experiments.study import Study
 
-__all__ = ["CrowdRun", "OwnData", "Study"]
+__all__ = ["CrowdRun", "ObjectRun", "OwnData", "Study"]

@@ -120,7 +120,8 @@ class _Reach:
     def _constant(self, name: str, value: Any) -> None:
         self.follow(value)
         if isinstance(value, np.ndarray | torch.Tensor):
-            value = (np.array(value.tolist(), float).round(4) + 0.0).tolist()  # the last bits differ between machines
+            numbers = np.array(value.tolist(), complex).round(4) + 0  # the last bits differ between machines
+            value = [numbers.real.tolist(), numbers.imag.tolist()]
         elif callable(value) and hasattr(value, "__name__"):
             value = value.__name__
         elif isinstance(value, ModuleType) or _is_method(value):
@@ -161,6 +162,7 @@ def _global_names(code: CodeType) -> set[str]:
 
 def _text_of(code: CodeType) -> str:
     """Its syntax tree, which every version of Python gives alike; or its bytecode, if its source is gone or edited."""
+    linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename))
     definitions, compiled = _parsed(source, code.co_filename)
     if code.co_firstlineno in definitions and (code in compiled or not os.path.exists(code.co_filename)):

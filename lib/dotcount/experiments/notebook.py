@@ -14,7 +14,7 @@ from IPython import get_ipython
 from dotcount.errors import InputError
 from dotcount.experiments.claims import Claim
 from dotcount.experiments.study import Study
-from dotcount.experiments.tables import Shown, markdown
+from dotcount.experiments.tables import Shown, by_dataset, heading, markdown
 
 
 def start() -> None:
@@ -37,6 +37,15 @@ def check_parameters(cells: list[str]) -> None:
 def show(content: str | pd.DataFrame) -> Shown:
     """Markdown, or a DataFrame as a table."""
     return Shown(content if isinstance(content, str) else markdown(content))
+
+
+def published(study: Study, metric: str) -> Shown:
+    """The paper's own figures, with a column for each of its data sets, and ours beside any that we have too."""
+    lines = study.lines().query("metric == @metric").dropna(subset="published")
+    if lines.empty:
+        return Shown("")
+    lines = lines.assign(note="")
+    return Shown(f"{markdown(by_dataset(lines, list(lines.dataset.unique())))}\n\n{heading(metric)}, as published.")
 
 
 def answer(text: str) -> Shown:

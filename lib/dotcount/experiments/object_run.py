@@ -1,177 +1,106 @@
 """One fit of a small-object method on dots, scored against the true boxes of images that it has not seen."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 import torch
 
-from dotcount.counter.fitting import fit_samples
-from dotcount.data.datasets import load_dataset
 from dotcount.data.metrics import centres, hits, match_boxes, match_points
-from dotcount.data.sample import Sample, square_boxes
-from dotcount.detector.model import DetectorRecipe
-from dotcount.experiments.records import Record, Run
-from dotcount.learning.holdout import hold_out
-from dotcount.learning.thresholds import best_threshold
-from dotcount.learning.tiling import find_in
-from dotcount.sod.baselines import Boxes, FasterRcnn, HogSvm
-from dotcount.sod.localisation import local_maxima, sliding_windows
-from dotcount.sod.pipeline import SuperpixelModel, boxes_from_density
-from dotcount.sod.saliency import merge_by_density, select_salient
+from dotcount.data.sample import Sample
+from dotcount.errors import InputError
+from dotcount.experiments.records import Record
+from dotcount.experiments.run import Run, Split
+from dotcount.learning.model import Found
+from dotcount.sod.methods import Fitted, Tuning, clipped_squares
 
 IOUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-VERSIONS = {"detector": 1, "paper": 1, "hog": 1, "faster_rcnn": 1, "true_dots": 1}
+EXAMPLE_PX = 400  # the side of the part of an image whose boxes are kept for figures
 
 
-@dataclass(frozen=True)
-class Output:
-    points: np.ndarray
-    boxes: np.ndarray
-    count: float
+class Method(Protocol):
+    """`fit` returns a function from an image to its named outputs, each boxes or a `Found`, and what it chose."""
 
-    @classmethod
-    def of_boxes(cls, boxes: np.ndarray) -> "Output":
-        return cls(centres(boxes), boxes, len(boxes))
-
-
-Predictor = Callable[[Sample], dict[str, Output]]  # one fit may be read out in several ways
+    def fit(
+        self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device
+    ) -> Fitted: ...
 
 
 @dataclass(frozen=True)
 class ObjectRun(Run):
-    method: str  # a key of VERSIONS
-    score_on: str = "test"
+    method: Method
     images: int = 0  # train on only this many; 0 for all
-    like_a_user: bool = False  # no object size given, and each dot a tenth of it off-centre
-    recipe: DetectorRecipe = DetectorRecipe()
-    steps: int = 0  # of Faster R-CNN
+    off_centre: float = 0.0  # each training dot is moved this far, in object sizes
 
-    @property
-    def version(self) -> int:
-        return VERSIONS[self.method]
+    def rough_seconds(self, device: torch.device) -> float:
+        return 60 if self.device_for(device) == device and hasattr(self.method, "recipe") else 15
 
-    @property
-    def label(self) -> str:
-        return f"{self.method}-seed{self.seed}"
+    def device_for(self, wanted: torch.device) -> torch.device:
+        """Only a network, which is a method with a recipe, computes on a GPU."""
+        return wanted if hasattr(self.method, "recipe") else torch.device("cpu")
 
-    def measure(self, device: torch.device) -> Record:
-        dataset, random = load_dataset(self.dataset), np.random.default_rng(self.seed)
-        size = float(dataset.object_size or 0)
-        training, scored = dataset.split(self.score_on)
-        training = [sample.dots_only() for sample in training]
+    def measure(self, data: Split, device: torch.device) -> Record:
+        if data.object_size is None:
+            raise InputError(f"{self.dataset} has no boxes to take the object size from; give its object_size")
+        size, random, training = data.object_size, np.random.default_rng(self.seed), data.training
         if self.images:
             training = [training[n] for n in random.permutation(len(training))[: self.images]]
-        if self.like_a_user:
-            angles = [random.uniform(0, 2 * np.pi, len(sample.points)) for sample in training]
-            training = [s.jittered(0.1 * size * np.c_[np.cos(a), np.sin(a)]) for s, a in zip(training, angles)]
-        torch.manual_seed(self.seed)
-        figures: dict[str, float] = {"training_images": len(training)}
+        if self.off_centre:
+            training = [_off_centre(sample, self.off_centre * size, random) for sample in training]
         start = time.perf_counter()
-        predict = self._fit(training, size, device, figures)
-        figures["fit_seconds"] = time.perf_counter() - start
-        outputs = [predict(sample) for sample in scored]
-        shown = int(np.argsort([len(sample.points) for sample in scored], kind="stable")[len(scored) // 2])
-        record = {
-            "figures": figures,
-            "images": {name: _score([own[name] for own in outputs], scored, size) for name in outputs[0]},
+        predict, chosen = self.method.fit(training, data.tuning, size, self.seed, device)
+        figures = {"training_images": len(training), "fit_seconds": time.perf_counter() - start}
+        outputs = [{name: _as_found(one, s, size) for name, one in predict(s).items()} for s in data.scored]
+        scores = {
+            name: pd.DataFrame(_score(found[name], s, size) for found, s in zip(outputs, data.scored)).to_dict("list")
+            for name in outputs[0]
         }
-        if scored[shown].boxes is not None and not (self.seed or self.images or self.like_a_user):
-            boxes = {name: output.boxes[:1500] for name, output in outputs[shown].items()} | {
-                "true": scored[shown].boxes
-            }
-            rounded = {name: np.round(np.asarray(rows, float), 1) for name, rows in boxes.items()}
-            record["example"] = {"name": scored[shown].name, "size": scored[shown].size, "boxes": rounded}
+        if isinstance(chosen.get("object_size"), float):
+            figures["object_size"] = chosen["object_size"]
+        record = {"figures": figures, "chosen": chosen, "images": scores}
+        median = np.argsort([len(sample.points) for sample in data.scored], kind="stable")[len(outputs) // 2]
+        if data.scored[median].boxes is not None and not (self.seed or self.images or self.off_centre):
+            record["example"] = _example(data.scored[median], outputs[median])
         return record
 
-    def _fit(self, training: list[Sample], size: float, device: torch.device, figures: dict[str, float]) -> Predictor:
-        if self.method == "true_dots":
-            return lambda sample: {"": Output.of_boxes(fixed_boxes(sample, sample.points, size))}
-        if self.method == "paper":
-            return _fit_paper(training, size, self.seed)
-        if self.method == "detector":
-            # The steps are fixed, and the clock is given no say, so that a record does not depend on the machine.
-            method, given = ("auto", None) if self.like_a_user else ("detector", size)
-            counter = fit_samples(
-                training, method=method, object_size=given, seed=self.seed, device=device, recipe=self.recipe
-            )
-            figures["object_size"] = counter.report.object_size or 0
 
-            def detect(sample: Sample) -> dict[str, Output]:
-                found = find_in(counter.model, sample)
-                boxes = square_boxes(found.points, size) if found.boxes is None else found.boxes
-                return {"": Output(found.points, boxes, found.count)}
-
-            return detect
-        training, held, _ = hold_out(training)
-        detectors: dict[str, Callable[[Sample], Boxes]]
-        if self.method == "hog":
-            detectors = {"": HogSvm(training, size, self.seed).detect}
-        else:
-            network = FasterRcnn(training, size, device)
-            network.fit(training, self.steps, self.seed)
-            detectors = {str(n): partial(network.detect, proposals=n) for n in (300, 3000)}
-        return _thresholded(detectors, held or training, size)
+def example_window(true: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The box round the middle of an image's objects that figures show."""
+    span = np.minimum(EXAMPLE_PX, size)
+    corner = np.clip(np.median(true[:, :2], 0) - span / 2, 0, size - span) if len(true) else np.zeros(2)
+    return np.concatenate([corner, corner + span]).astype(int)
 
 
-def fixed_boxes(sample: Sample, points: np.ndarray, size: float) -> np.ndarray:
-    return np.clip(square_boxes(points, size), 0, np.tile(sample.size, 2))
+def _off_centre(sample: Sample, distance_px: float, random: np.random.Generator) -> Sample:
+    angles = random.uniform(0, 2 * np.pi, len(sample.points))
+    return sample.jittered(distance_px * np.column_stack([np.cos(angles), np.sin(angles)]))
 
 
-def _thresholded(detectors: dict[str, Callable[[Sample], Boxes]], samples: Sequence[Sample], size: float) -> Predictor:
-    """Give each detector the threshold that finds the dots of `samples` best."""
-    thresholds = {
-        name: best_threshold([(centres(boxes), scores) for boxes, scores in map(detect, samples)], samples, size / 2)
-        for name, detect in detectors.items()
-    }
-
-    def predict(sample: Sample) -> dict[str, Output]:
-        found = {name: detect(sample) for name, detect in detectors.items()}
-        return {name: Output.of_boxes(boxes[scores > thresholds[name]]) for name, (boxes, scores) in found.items()}
-
-    return predict
+def _as_found(output: np.ndarray | Found, sample: Sample, size: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """Points, boxes and the count. A method that gives no boxes gets squares of the object size."""
+    if not isinstance(output, Found):
+        return centres(output), output, len(output)
+    boxes = clipped_squares(output.points, size, sample) if output.boxes is None else output.boxes
+    return output.points, boxes, output.count
 
 
-def _fit_paper(training: list[Sample], size: float, seed: int) -> Predictor:
-    """The pipeline, its ablations, and the two baselines that share its density map."""
-    model = SuperpixelModel(size)
-    model.fit(training, seed)
-
-    def on_density(locate: Callable[[np.ndarray, float], tuple[np.ndarray, np.ndarray]], sample: Sample) -> Boxes:
-        points, scores = locate(model.density(sample.image, sample.levels), model.size_in_cells)
-        return fixed_boxes(sample, points * model.cell, size), scores
-
-    locators = {"SW": partial(on_density, sliding_windows), "LM": partial(on_density, local_maxima)}
-    baselines = _thresholded(dict(locators), training, size)
-
-    def predict(sample: Sample) -> dict[str, Output]:
-        density = model.density(sample.image, sample.levels)
-        stages = boxes_from_density(sample.levels.unit(sample.image), density, model.cell, size, model.c_b)
-        literal = select_salient(stages.maps, [stages.seeds] * len(stages.maps))
-        boxes = {
-            "": stages.boxes,
-            "all seeds": merge_by_density(stages.all_boxes[literal], density, model.cell, size),
-            "no merge": stages.all_boxes[stages.selected],
-            "no saliency": merge_by_density(stages.all_boxes[stages.seeds], density, model.cell, size),
-            "neither": stages.all_boxes[stages.seeds],
-        }
-        return {name: Output.of_boxes(rows) for name, rows in boxes.items()} | baselines(sample)
-
-    return predict
+def _score(found: tuple[np.ndarray, np.ndarray, float], sample: Sample, size: float) -> dict[str, object]:
+    points, boxes, count = found
+    scores = {"name": sample.name, "true": len(sample.points), "count": count, "found": len(points)}
+    scores["hits@point"] = hits(match_points(points, sample.points, size / 2))
+    if sample.boxes is not None:
+        scores |= {f"hits@{overlap}": hits(match_boxes(boxes, sample.boxes, overlap)) for overlap in IOUS}
+    return scores
 
 
-def _score(outputs: list[Output], samples: list[Sample], size: float) -> dict[str, list]:
-    pairs = list(zip(outputs, samples))
-    columns: dict[str, list] = {
-        "name": [sample.name for sample in samples],
-        "true": [len(sample.points) for sample in samples],
-        "count": [output.count for output in outputs],
-        "found": [len(output.points) for output in outputs],
-        "hits@point": [hits(match_points(output.points, sample.points, size / 2)) for output, sample in pairs],
-    }
-    if samples[0].boxes is not None:
-        for overlap in IOUS:
-            columns[f"hits@{overlap}"] = [hits(match_boxes(o.boxes, np.asarray(s.boxes), overlap)) for o, s in pairs]
-    return columns
+def _example(sample: Sample, outputs: dict[str, tuple[np.ndarray, np.ndarray, float]]) -> Record:
+    true = np.asarray(sample.boxes)
+    window = example_window(true, sample.size)
+    kept = {}
+    for name, boxes in {"true": true, **{name: found[1] for name, found in outputs.items()}}.items():
+        near = ((boxes[:, 2:] > window[:2] - 30) & (boxes[:, :2] < window[2:] + 30)).all(1)
+        kept[name] = boxes[near].astype(float).round(1)
+    return {"name": sample.name, "size": sample.size, "window": window, "boxes": kept}

@@ -49,14 +49,19 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
     _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
 
 
-def write_index(results: Path) -> None:
-    """The index, from the most complete page of each notebook, and the excerpts that the manual shows."""
+def best_pages(results: Path) -> list[Page]:
+    """The most complete page of each notebook."""
     best: dict[str, Page] = {}
     for path in [*results.glob("cpu/notebooks/*.ipynb"), *results.glob("full/notebooks/*.ipynb")]:
         page = Page(path.stem, nbformat.read(path, as_version=4), folder=path.parent.relative_to(results).as_posix())
         if page.name not in best or page.completeness >= best[page.name].completeness:
             best[page.name] = page
-    pages = [best[name] for name in sorted(best)]
+    return [best[name] for name in sorted(best)]
+
+
+def write_index(results: Path) -> None:
+    """The index, and the excerpts that the README and the manual show."""
+    pages = best_pages(results)
     write_text(results / "README.md", text := index_text(pages))
     _write_html(results / "index.html", "Results", markdown2html_mistune(text))
     for manual_page in [results.parent / "README.md", *results.parent.glob("docs/*.md")]:

@@ -31,6 +31,7 @@ class Split:
     training: list[Sample]  # with their dots alone
     scored: list[Sample]
     object_size: float | None
+    tuning: tuple[list[Sample], list[Sample]]  # `training` divided into images to fit and to choose settings on
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,9 @@ def _digest(plain: object) -> str:
 def _load_split(data: Data, score_on: str, checksum: object) -> Split:
     dataset = data.load() if isinstance(data, OwnData) else load_dataset(data)
     training, scored = dataset.split(score_on)
-    return Split([sample.dots_only() for sample in training], scored, dataset.object_size)
+    validation = [sample for sample in training if sample in dataset.parts.get("validation", [])]
+    others = [sample.dots_only() for sample in training if sample not in validation]
+    return Split([sample.dots_only() for sample in training], scored, dataset.object_size, (others, validation))
 
 
 def _commit() -> str:

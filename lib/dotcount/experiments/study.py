@@ -123,6 +123,7 @@ class Study:
         values = [
             (row.name, row.dataset, seed, value)
             for row in self.rows
+            if callable(metric) or output or metric in row.metrics
             for seed, value in row.values(metric, output).items()
         ]
         return pd.DataFrame(values, columns=["row", "dataset", "seed", "value"])

@@ -15,7 +15,11 @@ HEADINGS = {
     "count_error": "count error (%)",
     "ms_per_step": "ms per step",
     "fit_seconds": "seconds to fit",
-    "object_size": "object size (px)",
+    "ms": "time (ms)",
+    "peer_ms": "peer's time (ms)",
+    "speedup": "times as fast as the peer",
+    "seconds": "time (s)",
+    "peak_gb": "peak memory (GB)",
 }
 
 

@@ -5,6 +5,7 @@ A patch of the image is rebuilt from similar training patches; the same weights 
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,7 +18,7 @@ SIGMA = 0.2 * OBJECT_PX
 ANCHORS, NEIGHBOURS, EXAMPLES, RIDGE = 128, 1024, 40_000, 1e-3
 
 
-def training_patches(images: Sequence[Tensor], points: Sequence[Tensor], seed: int) -> tuple[Tensor, Tensor]:
+def training_patches(images: Sequence[Tensor], points: Sequence[np.ndarray], seed: int) -> tuple[Tensor, Tensor]:
     """Image patches [M,3*64] and their density patches [M,64] (eq. 1), from shrunk images [3,H,W]."""
     random = torch.Generator().manual_seed(seed)
     share = EXAMPLES / sum(image[0].numel() for image in images)

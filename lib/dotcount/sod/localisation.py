@@ -1,4 +1,4 @@
-"""Objects from any density map: the SOD paper's pre-localisation (eqs. 4, 5) and its baselines SW and LM.
+"""Objects from any density map: the SOD paper's pre-localisation (eqs. 4, 5) and two of its baselines.
 
 Each takes a map [H,W] and the object size in its cells, and returns points (x, y) in cells with a score each.
 """
@@ -20,9 +20,14 @@ def window_counts(density: np.ndarray, size: float) -> np.ndarray:
     return ndimage.uniform_filter(density, side, mode="constant") * side**2
 
 
+def peak_of_one_object(size: float) -> float:
+    """The height of a Gaussian of mass 1 and a fifth of the object's size, as in the training density."""
+    return 1 / (2 * np.pi * (0.2 * size) ** 2)
+
+
 def local_maxima(density: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """LM. A peak's score is its height, as a share of that of one whole object."""
-    one = 1 / (2 * np.pi * (0.2 * size) ** 2)
+    """A peak's score is its height, as a share of that of one whole object."""
+    one = peak_of_one_object(size)
     cells, heights = find_peaks(torch.from_numpy(density), LEAST_COUNT * one / 2, max(1, round(size / 4)))
     values, positions = around(torch.from_numpy(density), cells)
     points = (values[..., None] ** 2 * positions).sum(1) / values.square().sum(1, keepdim=True)
@@ -37,7 +42,7 @@ def prelocalise(density: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarra
 
 
 def sliding_windows(density: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """SW: windows a third of an object apart, scored by their count, with overlapping ones suppressed."""
+    """Windows a third of an object apart, scored by their count, with overlapping ones suppressed."""
     step = max(1, round(size / 3))
     counts = window_counts(density, size)[::step, ::step]
     points, scores = np.argwhere(counts > LEAST_COUNT)[:, ::-1] * step + 0.5, counts[counts > LEAST_COUNT]

@@ -1,21 +1,22 @@
-"""Benchmarks of what a user waits for, through Python, the command line and a notebook. Each gets a scratch folder."""
+"""Benchmarks of what a user waits for, through Python, the command line and a notebook."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import tifffile
-from PIL import Image
-
 from dotcount.data.metrics import match_boxes
 from dotcount.data.sample import square_boxes
-from dotcount.experiments.references import dense_box_matches
-from dotcount.experiments.speed_methods import Figures, mosaic, quick_counter, scenes
-from dotcount.experiments.timing import process, race, seconds
 from dotcount.formats.labels import read_labels
+from PIL import Image
+
+from benchmarks.methods import Figures, mosaic, quick_counter, scenes
+from benchmarks.timing import process, race, seconds
+from tests.references import dense_box_matches
 
 
-def start_up(folder: Path) -> Figures:
+def start_up() -> Figures:
     return process("-m", "dotcount", "--help")
 
 
@@ -30,7 +31,7 @@ def read_dots(folder: Path, dots: int, interface: str) -> Figures:
     return race(lambda: read_labels(folder, folder / "dots.csv"), lambda: pd.read_csv(folder / "dots.csv"))
 
 
-def match(folder: Path, boxes: int) -> Figures:
+def match(boxes: int) -> Figures:
     random = np.random.default_rng(0)
     true = square_boxes(random.uniform(0, 30 * boxes**0.5, (boxes, 2)), 20)
     found = true + random.normal(0, 2, true.shape)
@@ -49,7 +50,7 @@ def count_folder(folder: Path, images: int, interface: str) -> Figures:
 def count_huge(folder: Path, megapixels: int) -> Figures:
     (folder / "in").mkdir()
     side, tile = round(1000 * megapixels**0.5), mosaic(1)[:512, :512].copy()
-    tiles = (tile for _ in range((-(-side // 512)) ** 2))
+    tiles = (tile for _ in range(math.ceil(side / 512) ** 2))
     tifffile.imwrite(folder / "in/huge.tif", tiles, shape=(side, side, 3), dtype="uint8", tile=(512, 512))
     return _predict(folder, "command line")
 
@@ -59,9 +60,11 @@ def overlay(folder: Path, megapixels: int) -> Figures:
     return {"ms": 1000 * seconds(lambda: result.overlay().save(folder / "overlay.jpg"))}
 
 
-def redraw(folder: Path) -> Figures:
-    """Every crowd table from the committed records, in a new process."""
-    return process("-c", "from dotcount.experiments.study import *; [Study(t, 'cpu').table for t in list(TABLES)[:8]]")
+def redraw() -> Figures:
+    """Every table from the committed records, in a new process."""
+    return process(
+        "-c", "import dotcount.experiments.study as s; [one.lines() for one in s.defined_studies(None).values()]"
+    )
 
 
 def _predict(folder: Path, interface: str) -> Figures:

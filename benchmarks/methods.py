@@ -8,25 +8,30 @@ from itertools import cycle
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-
+from dotcount.adscnet import recipe, vary
 from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
-from dotcount.adscnet.model import CrowdModel
-from dotcount.adscnet.recipes import ADSCNET_GPU, vary
+from dotcount.adscnet.inputs import Preprocessor
 from dotcount.adscnet.self_correction import SelfCorrectionLoss
+from dotcount.adscnet.training import train_density_network
 from dotcount.counter.counter import Counter
 from dotcount.counter.fitting import fit_samples
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
 from dotcount.detector.model import DetectorRecipe
-from dotcount.experiments.object_runs import ObjectRun
-from dotcount.experiments.references import deform_reference, literal_self_correction
-from dotcount.experiments.statistics import metric_of
-from dotcount.experiments.timing import process, race, seconds
+from dotcount.experiments import ObjectRun
+from dotcount.experiments.network_methods import FasterRcnnBaseline, OurDetector
+from dotcount.experiments.statistics import evaluate
+from dotcount.learning.crops import PixelTable
 from dotcount.learning.devices import mixed_precision
-from dotcount.sod.baselines import CPU, FasterRcnn
+from dotcount.sod.faster_rcnn import FasterRcnn
+from dotcount.sod.pipeline import Settings
 from dotcount.sod.saliency import superpixels
+from torch import Tensor
 
+from benchmarks.timing import process, race, seconds
+from tests.references import deform_reference, literal_self_correction
+
+CPU = torch.device("cpu")
 Figures = dict[str, float]
 SIZE = 27
 SCENE = Scene(side=256, objects=(10, 20), size=SIZE)
@@ -67,7 +72,7 @@ def convolution(batch: int, channels: int, height: int, width: int, mixed: bool,
         return work
 
     own = seconds(both_ways(adaptive_dilated_conv2d, mixed))
-    precisions = [torch.float32, torch.float16][: 1 + x.is_cuda]
+    precisions = [torch.float32, torch.float16] if x.is_cuda else [torch.float32]
     peer = min(seconds(both_ways(deform_reference, False, dtype)) for dtype in precisions)
     static = seconds(both_ways(lambda x, w, _: F.conv2d(x, w, padding=2, dilation=2), mixed))
     return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "times_static": own / static}
@@ -92,17 +97,19 @@ def self_correction_memory() -> Figures:
 def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> Figures:
     """ADSCNet on 256 px crops, beside a plain fp32 loop with a DataLoader, `deform_conv2d` and the literal loss."""
     place, samples = torch.device(device), [draw_scene(CROWD, seed).zoomed(2) for seed in range(8)]
-    model = CrowdModel(vary(ADSCNET_GPU, steps=steps, batch=batch), place, pretrained=False)
-    curve = model.fit(samples, 0)
-    own = (curve[-1]["seconds"] - curve[len(curve) // 2 - 1]["seconds"]) / (steps - curve[len(curve) // 2 - 1]["step"])
+    inputs = PixelTable(Preprocessor(None, place).fit_transform(sample.image for sample in samples))
+    short = vary(recipe("full"), steps=steps, batch=batch)
+    network, curve = train_density_network(short, inputs, 1, [sample.points for sample in samples], seed=0)
+    middle = curve[(len(curve) - 1) // 2]
+    own = (curve[-1]["seconds"] - middle["seconds"]) / (steps - middle["step"])
 
-    network = model.network.train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.train().to(memory_format=torch.contiguous_format)
     for layer in network.modules():
         if isinstance(layer, AdaptiveDilatedConv2d):
-            layer.forward = partial(lambda own, x: deform_reference(x, own.conv.weight, own.dilation(x)), layer)  # type: ignore[method-assign]
+            layer.forward = partial(lambda own, x: deform_reference(x, own.conv.weight, own.dilation(x)), layer)
     cuts = [sample.cut(64, 64, 320, 320) for sample in samples]
     pairs = [(torch.tensor(cut.image).permute(2, 0, 1) / 255, torch.tensor(cut.points / 8).float()) for cut in cuts]
-    batches = cycle(torch.utils.data.DataLoader(pairs * batch, batch, collate_fn=list))  # type: ignore[arg-type]
+    batches = cycle(torch.utils.data.DataLoader(pairs * batch, batch, collate_fn=list))
     optimizer = torch.optim.AdamW(network.parameters(), 1e-5)
 
     def plain_step() -> None:
@@ -119,28 +126,25 @@ def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> F
 def detector_fit(dataset: str, peer_steps: int) -> Figures:
     """Faster R-CNN's whole training, then the detector's with a tenth of the steps."""
     figures = {}
-    short = DetectorRecipe().lasting(peer_steps // 10)
     quick_counter()  # warms up what a first fit would pay for
-    for side, output, run in (
-        ("peer_", "3000", ObjectRun(dataset, "faster_rcnn", steps=peer_steps)),
-        ("", "", ObjectRun(dataset, "detector", recipe=short)),
+    for side, output, method in (
+        ("peer_", "3000", FasterRcnnBaseline(DetectorRecipe().lasting(peer_steps))),
+        ("", "", OurDetector(DetectorRecipe().lasting(peer_steps // 10))),
     ):
-        record = run.measure(CPU)
+        record = ObjectRun(dataset, method).execute(CPU)
         columns = {name: np.array(column) for name, column in record["images"][output].items()}
         figures[f"{side}ms"] = 1000 * record["figures"]["fit_seconds"]
-        figures[f"{side}f1@0.5"] = float(metric_of("f1@0.5", columns))
+        figures[f"{side}f1@0.5"] = float(evaluate("f1@0.5", columns))
     return figures | {"speedup": figures["peer_ms"] / figures["ms"]}
 
 
 def detector_default_fit(dataset: str) -> Figures:
-    return {"seconds": ObjectRun(dataset, "detector", like_a_user=True).measure(CPU)["figures"]["fit_seconds"]}
+    return {"seconds": ObjectRun(dataset, OurDetector(unaided=True)).execute(CPU)["figures"]["fit_seconds"]}
 
 
 @cache
 def _quick_faster_rcnn() -> FasterRcnn:
-    network = FasterRcnn(scenes(), SIZE, CPU)
-    network.fit(scenes(), 60, 0)
-    return network
+    return FasterRcnnBaseline(DetectorRecipe().lasting(60)).trained(scenes(), SIZE, 0, CPU)
 
 
 def detector_predict(megapixels: float, proposals: int) -> Figures:
@@ -154,7 +158,9 @@ def superpixel_predict(megapixels: float) -> Figures:
     start = time.perf_counter()
     counter = fit_samples(scenes(), method="superpixel", object_size=SIZE, seed=0, device=CPU)
     fitting, unit = time.perf_counter() - start, image.astype(np.float32) / 255
-    figures = race(lambda: counter.predict(image), lambda: superpixels(unit, SIZE))
+    figures = race(
+        lambda: counter.predict(image), lambda: superpixels(unit, Settings.superpixel_side * SIZE, Settings.compactness)
+    )
     return figures | {
         "times_slic": 1 / figures["speedup"],
         "s_per_megapixel": figures["ms"] / 1000 / megapixels,

@@ -1,0 +1,95 @@
+"""Our detector, and Faster R-CNN given the same crops, clutter and steps, as methods of an `ObjectRun`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dotcount.counter.fitting import fit_samples
+from dotcount.data.metrics import centres
+from dotcount.data.sample import Sample, square_boxes
+from dotcount.detector.clutter import Clutter
+from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.outlines import fit_outlines, outline_boxes
+from dotcount.learning.crops import Crops
+from dotcount.learning.holdout import hold_out
+from dotcount.learning.thresholds import best_threshold
+from dotcount.learning.tiling import find_in
+from dotcount.sod.faster_rcnn import Batch, FasterRcnn
+from dotcount.sod.methods import BOX_SIDES, Fitted, Tuning
+from dotcount.sod.tuning import choose_settings
+
+PROPOSALS = (300, 3000)
+CORNERS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]) / 2  # a dot, and points on a circle round it
+
+
+@dataclass(frozen=True)
+class OurDetector:
+    recipe: DetectorRecipe = DetectorRecipe()
+    unaided: bool = False  # as `dotcount.fit` with no options, which chooses the method and the object size itself
+
+    def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
+        method, given = ("auto", None) if self.unaided else ("detector", size)
+        counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, recipe=self.recipe)
+        chosen = {"method": counter.method, "object_size": counter.report.object_size}
+        return lambda sample: {"": find_in(counter.model, sample)}, chosen
+
+
+@dataclass(frozen=True)
+class FasterRcnnBaseline:
+    """It learns a square of the object size on each dot, as in the SOD paper, or the boxes of our fitted outlines.
+
+    Like our detector, it holds out a sixth of the dots to set its threshold. Fixed boxes then get their best size.
+    """
+
+    recipe: DetectorRecipe = DetectorRecipe()
+    outlines: bool = False
+    learning_rate: float = 2e-3
+
+    def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
+        fitting, held, _ = hold_out(training)
+        network, held = self.trained(fitting, size, seed, device), held or fitting
+        thresholds = {}
+        for proposals in PROPOSALS:
+            found = [network.detect(sample, proposals) for sample in held]
+            thresholds[proposals] = best_threshold([(centres(boxes), score) for boxes, score in found], held, size / 2)
+
+        def detect(sample: Sample, proposals: int) -> np.ndarray:
+            boxes, scores = network.detect(sample, proposals)
+            return boxes[scores > thresholds[proposals]]
+
+        chosen = {"side": 1.0}
+        if not self.outlines:
+            seen = {sample: detect(sample, max(PROPOSALS)) for sample in tuning[1]}
+            chosen = choose_settings(lambda one, side: _scaled(seen[one], side), {"side": BOX_SIDES}, tuning[1])
+        return lambda sample: {str(n): _scaled(detect(sample, n), **chosen) for n in PROPOSALS}, chosen
+
+    def trained(self, samples: Sequence[Sample], size: float, seed: int, device: torch.device) -> FasterRcnn:
+        network = FasterRcnn(samples, size, device, varied=self.outlines)
+        zoom, recipe = network.rescaling.zoom, self.recipe
+        shapes = fit_outlines(samples, size) if self.outlines else [s.points[:, None] + size * CORNERS for s in samples]
+        crops = Crops(
+            network.rescaling.for_training(samples, device),
+            [zoom * own for own in shapes],
+            recipe.crop_px,
+            recipe.augmentation,
+            seed,
+            weights=np.array([float(sample.size.prod()) for sample in samples]),
+        )
+        clutter = Clutter(recipe.crop_px, zoom * size, seed, device)
+
+        def draw() -> Batch:
+            inputs, moved = crops.draw(recipe.schedule.batch)
+            clutter.add_to(inputs, moved, *recipe.clutter)
+            if self.outlines:
+                return inputs, [outline_boxes(own) + (-0.01, -0.01, 0.01, 0.01) for own in moved]  # none may be flat
+            return inputs, [square_boxes(own[:, 0], zoom * size) for own in moved]
+
+        network.fit(draw, replace(recipe.schedule, learning_rate=self.learning_rate, backbone_rate=0.5))
+        return network
+
+
+def _scaled(boxes: np.ndarray, side: float) -> np.ndarray:
+    middles = np.tile(centres(boxes), 2)
+    return middles + side * (boxes - middles)

@@ -1,0 +1,101 @@
+import importlib
+import json
+import sys
+from functools import partial
+
+import pytest
+from dotcount import adscnet
+from dotcount.adscnet import self_correction
+from dotcount.experiments import CrowdRun
+from dotcount.experiments.code_digest import code_digest
+from dotcount.experiments.notebook_cells import run_experiment_cells
+
+SOURCE = '''
+import torch
+
+WEIGHT = 2
+
+def helper(x, power=1):
+    return WEIGHT * x**power
+
+def unused():
+    return 1
+
+class Loss(torch.nn.Module):
+    """One."""
+    _FLOOR = 0.5
+
+    def forward(self, density, points):
+        if density is None:
+            raise ValueError("none")
+        return self.term(density)  # a comment
+
+    def term(self, density):
+        return helper(density).sum() + self._FLOOR
+'''
+
+
+@pytest.fixture
+def digest_of(tmp_path, monkeypatch):
+    """Of the loss in a module of a new name."""
+    monkeypatch.syspath_prepend(tmp_path)
+    names = []
+
+    def digest(source):
+        names.append(name := f"own_loss_{len(names)}")
+        (tmp_path / f"{name}.py").write_text(source)
+        importlib.invalidate_caches()
+        return code_digest(importlib.import_module(name).Loss())
+
+    yield digest
+    for name in names:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("WEIGHT = 2", "WEIGHT = 3"),
+        ("power=1", "power=2"),
+        ("WEIGHT * x", "WEIGHT + x"),
+        (".sum()", ".mean()"),
+        ("0.5", "0.6"),
+    ],
+)
+def test_a_change_to_what_is_computed_changes_it(digest_of, old, new):
+    assert digest_of(SOURCE.replace(old, new)) != digest_of(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a comment", "another"),
+        ("One.", "Two."),
+        ('"none"', '"nothing"'),
+        ("return 1", "return 2"),
+        ("(x, ", "(\n\nx: float, "),
+    ],
+)
+def test_moving_rewording_and_code_that_is_not_reached_do_not(digest_of, old, new):
+    assert digest_of(SOURCE.replace(old, new)) == digest_of(SOURCE)
+
+
+def test_a_notebook_cell_counts_as_a_file_does(digest_of, write):
+    path = write("a.ipynb", json.dumps({"cells": [{"metadata": {"tags": ["experiment"]}, "source": [SOURCE]}]}))
+    assert code_digest(run_experiment_cells(path, {})["Loss"]()) == digest_of(SOURCE)
+
+
+def test_functions_without_source_closures_and_partials_are_told_apart():
+    def times(factor):
+        return lambda x: factor * x
+
+    functions = [eval("lambda x: x + 1"), eval("lambda x: x - 1"), times(1), times(2), partial(times, 1), lambda x: -x]
+    assert len({code_digest(function) for function in functions[:4] + functions[5:]}) == 5
+    assert code_digest(functions[4]) != code_digest(partial(pow, 1))
+
+
+def test_a_run_reaches_the_librarys_loss(monkeypatch):
+    run = CrowdRun("shanghaitech_a", adscnet.recipe("cpu"))
+    before = run.code_digest()
+    monkeypatch.setattr(self_correction, "LEAST_MASS", 1e-3)
+    assert run.code_digest() != before
