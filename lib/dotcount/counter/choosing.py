@@ -14,6 +14,7 @@ from dotcount.learning.tiling import find_in
 
 NEIGHBOURS = 5  # crowding is judged on this many, since a sparse scene may well have pairs and small clumps
 APART_IN_OBJECT_SIZES = 2
+PACKED_IN_OBJECT_SIZES = 0.1  # dots this close mean that the size found is that of a mass of objects, not of one
 TRIAL_STEPS = 100
 TRIAL_OBJECT_AREAS = 4000  # the trial's pixels, in squares of one object size
 TRIAL_DOTS = 3000
@@ -25,6 +26,8 @@ def choose_method(training: Sequence[Sample], object_size: float, seed: int, dev
     """The method and the reason for it. The trial is never hurried: cut short, it would take anything for a crowd."""
     if _median_spacing(training, NEIGHBOURS) > APART_IN_OBJECT_SIZES * object_size:
         return "detector", "the objects stand apart"
+    if _median_spacing(training, NEIGHBOURS) < PACKED_IN_OBJECT_SIZES * object_size:
+        return "adscnet", "a dense crowd, whose members show no outlines of their own"
     trial_samples = thin(
         training,
         pixels=TRIAL_OBJECT_AREAS * object_size**2,

@@ -65,11 +65,15 @@ class Page:
         return "\n\n".join(filter(None, shown))
 
     def _facts(self, name: str) -> Iterator[Any]:
-        for cell in self.notebook.cells:
-            for output in cell.get("outputs", []):
-                facts = output.get("metadata", {}).get("text/markdown", {}).get("dotcount", {})
-                if name in facts:
-                    yield facts[name]
+        return (fact for cell in self.notebook.cells for fact in facts_of(cell, name))
+
+
+def facts_of(cell: Any, name: str) -> Iterator[Any]:
+    """What the tables, verdicts and answers that a cell shows say of themselves."""
+    for output in cell.get("outputs", []):
+        facts = output.get("metadata", {}).get("text/markdown", {}).get("dotcount", {})
+        if name in facts:
+            yield facts[name]
 
 
 def index_text(pages: Sequence[Page]) -> str:

@@ -12,7 +12,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 
 from dotcount.data.datasets import REPOSITORY
-from dotcount.experiments.index import Page, fill_in_excerpts, index_text
+from dotcount.experiments.index import Page, facts_of, fill_in_excerpts, index_text
 from dotcount.files import write_text
 
 STYLE = """
@@ -45,6 +45,7 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
         cell.id = f"cell-{number}"
     target = results / (page.scale or default_scale) / "notebooks" / executed.name
     write_text(target, nbformat.writes(notebook))
+    notebook.cells = [cell for cell in notebook.cells if not any(facts_of(cell, "answer"))]  # it is at the top
     exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
     _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
 

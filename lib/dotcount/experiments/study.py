@@ -54,7 +54,8 @@ class Study:
         self.name, self.trains, self.seeds = name, scale is not None, seeds
         self.metrics, self.stand_in = metrics, stand_in
         self.results = Path(results or REPOSITORY / "results")
-        self.scale = scale or max(("full", "cpu"), key=self._completeness)
+        full_is_best = self._completeness("full") >= max(self._completeness("cpu"), 1)
+        self.scale = scale or ("full" if full_is_best else "cpu")
         if same_on_cpu and self.scale == "cpu":
             self.scale = "full"
         self.data = data or ("generated_crowds" if self.scale == "demo" else "shanghaitech_a")
@@ -230,7 +231,7 @@ class Study:
 
     def _completeness(self, scale: str) -> int:
         path = self.results / scale / "tables" / f"{self.name}.csv"
-        return _completeness_of(pd.read_csv(path)) if path.exists() else -1 if scale == "full" else 0
+        return _completeness_of(pd.read_csv(path)) if path.exists() else 0
 
 
 def _completeness_of(lines: pd.DataFrame) -> int:
