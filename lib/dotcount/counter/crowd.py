@@ -23,7 +23,8 @@ from dotcount.learning.density import density_peaks
 from dotcount.learning.holdout import thin
 from dotcount.learning.model import Found, Model, from_plain
 
-RECIPE = vary(recipe("cpu"), convolution="dilation-2", loss=SelfCorrectionLoss(balance=0.5))  # from notebook 12
+# "Our counter" of notebook 12
+RECIPE = vary(recipe("cpu"), convolution="dilation-2", loss=SelfCorrectionLoss(balance=0.5, density_weight=20))
 RECIPE_MINUTES = 2  # with this many minutes a fit takes the recipe's steps, as it does by default
 MOST_PIXELS, MOST_DOTS, TILE_PX = 250_000_000, 10_000_000, 1024
 MOST_PASSES, LEAST_STEPS = 40, 600  # more passes over a few images only memorise them
