@@ -14,8 +14,8 @@ from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import fit_outlines, outline_boxes
 from dotcount.learning.crops import Crops
 from dotcount.learning.holdout import hold_out
+from dotcount.learning.model import Found
 from dotcount.learning.thresholds import best_threshold
-from dotcount.learning.tiling import find_in
 from dotcount.sod.faster_rcnn import Batch, FasterRcnn
 from dotcount.sod.methods import BOX_SIDES, Fitted, Tuning
 from dotcount.sod.tuning import choose_settings
@@ -33,7 +33,12 @@ class OurDetector:
         method, given = ("auto", None) if self.unaided else ("detector", size)
         counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, recipe=self.recipe)
         chosen = {"method": counter.method, "object_size": counter.report.object_size}
-        return lambda sample: {"": find_in(counter.model, sample)}, chosen
+
+        def predict(sample: Sample) -> dict[str, Found]:
+            result = counter.predict(sample.image)
+            return {"": Found(result.points, result.scores, result.boxes, result.density, None)}
+
+        return predict, chosen
 
 
 @dataclass(frozen=True)
