@@ -138,6 +138,13 @@ def test_a_faint_mottle_holds_no_objects(counter, grain_px, units):
     assert counter.predict((150 + 4 * patches / patches.std()).astype(np.uint8) * units).count == 0
 
 
+def test_mottle_is_told_from_faint_objects(counter):
+    patches = gaussian_filter(np.random.default_rng(0).normal(size=(256, 256)), 5)
+    result = counter.predict((150 + 2 * patches / patches.std()).astype(np.uint8))
+    assert result.count == 0 and "counted as empty" in result.note
+    assert "counted as empty" not in counter.predict(130 + SCENE.image // 6).note
+
+
 def test_an_image_without_data_counts_zero_and_says_so(counter):
     result = counter.predict(np.full((64, 64), np.nan))
     assert result.count == 0 and "no data" in result.note

@@ -19,7 +19,8 @@ from dotcount.learning.devices import to_device
 SIDE = 384  # of a made-up picture, in pixels
 PICTURES = 10  # of each kind of clutter
 MOTTLE_GRAINS = (0.08, 0.15, 0.25, 0.4, 0.6)  # the blur of each picture of mottle, in object sizes
-FAINT_MOTTLE = 0.25  # some litter lies on mottle of this share of the full contrast
+MOTTLE_CONTRASTS = (0.8, 0.25, 0.08)  # its standard deviations, where an image's objects reach 2
+GREY_LEVEL = 0.05  # about one level of an 8-bit image, in those units
 SQUARE = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2  # points of the plane are complex numbers here
 VARIED = Augmentation(zoom=0.4, stretch=0.4, rotate=True, tone=0.4, tint=0.15)
 SOFT_EDGE_PX = 4
@@ -30,17 +31,18 @@ class Clutter:
         self.random, self.size, self.device = np.random.default_rng(seed), size, device
         self.cells = torch.arange(crop_px, device=device) + 0.5
 
-        def crops_of(pictures: list[np.ndarray]) -> Crops:
+        def crops_of(pictures: list[np.ndarray], chances: np.ndarray | None = None) -> Crops:
             images = [to_device(picture.astype(np.float32), device) for picture in pictures]
             no_objects = [np.zeros((0, 1, 2))] * len(images)
-            return Crops(images, no_objects, crop_px, VARIED, seed)
+            return Crops(images, no_objects, crop_px, VARIED, seed, chances)
 
         heaps = [self._paint(self._heaps()) for _ in range(PICTURES)]
         islands = [self._paint(self._islands()) for _ in range(PICTURES)]
-        mottles = [self._mottle(grain * size) for grain in MOTTLE_GRAINS]
-        for picture, mottle in zip(islands, mottles):
-            picture += FAINT_MOTTLE * mottle
-        self.backgrounds, self.litter = crops_of(heaps + mottles), crops_of(islands)
+        mottles = [self._mottle(grain * size, contrast) for contrast in MOTTLE_CONTRASTS for grain in MOTTLE_GRAINS]
+        for picture, mottle in zip(islands, mottles[len(MOTTLE_GRAINS) :: 2]):
+            picture += mottle
+        chances = np.array([1] * len(heaps) + [1 / len(MOTTLE_CONTRASTS)] * len(mottles))
+        self.backgrounds, self.litter = crops_of(heaps + mottles, chances), crops_of(islands)
 
     def add_to(self, crops: Tensor, outlines: Sequence[np.ndarray], covered: int, littered: int) -> None:
         """Cover the background of some crops and strew litter on others, sparing a disc round each object."""
@@ -64,10 +66,11 @@ class Clutter:
         depth = (radius - squared_distance.sqrt()).amax(1, keepdim=True)
         return (1 + depth / SOFT_EDGE_PX).clamp(0, 1)
 
-    def _mottle(self, grain_px: float) -> np.ndarray:
-        """Smooth random patches and some noise, with the contrast that any image is stretched to."""
-        patches = gaussian_filter(self.random.normal(size=(SIDE, SIDE)), grain_px, mode="wrap")
-        grey = 0.8 * patches / patches.std() + self.random.normal(0, self.random.uniform(0, 0.15), (SIDE, SIDE))
+    def _mottle(self, grain_px: float, contrast: float) -> np.ndarray:
+        """Smooth random patches in whole grey levels. Noise covers only some parts, or it would give mottle away."""
+        patches, noisy = (gaussian_filter(self.random.normal(size=(SIDE, SIDE)), px) for px in (grain_px, SIDE / 12))
+        noise = self.random.normal(0, 0.1, (SIDE, SIDE)) * (noisy > np.quantile(noisy, 0.7))
+        grey = GREY_LEVEL * np.round((contrast * patches / patches.std() + noise) / GREY_LEVEL)
         return np.dstack([grey] * 3)
 
     def _heaps(self) -> Iterator[np.ndarray]:

@@ -54,7 +54,7 @@ class DetectorRecipe:
         steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
     )
     augmentation: Augmentation = Augmentation(
-        zoom=0.25, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
+        zoom=0.35, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
     )
 
     def lasting(self, steps: int) -> Self:

@@ -16,6 +16,7 @@ from dotcount.formats.pixels import LazyRaster, Raster, missing, overview, shown
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 ONE_SIDED = 2.5  # objects are taken to be light if an image reaches this many times farther above its background
 RARE = 3  # objects are too rare to show in the spread if they stand out this many times as far
+FAINT = 1 / 4  # of the training images' contrast
 GAIN_STEP = 4  # 8, 10, 12, 14 and 16 bits, and 0 to 1, all lie powers of this apart
 
 
@@ -139,6 +140,9 @@ class Appearance:
             found, learnt = ("dark", "light") if self.direction > 0 else ("light", "dark")
             notes.append(f"unfamiliar: what stands out is {found}, but was {learnt} in the training images")
         gain, offset = (1.0, 0.0) if self._has_same_units(image, tones) else self._change_of_units(tones)
+        if self._is_mottle(tones, gain):
+            notes.append("counted as empty: nothing stands out from a faint, uneven background")
+            gain, offset = 0.0, self.tones.background
         conversion = Conversion(
             np.dtype(self.number_type), conversion.weights, gain * conversion.gain, gain * conversion.offset + offset
         )
@@ -171,6 +175,11 @@ class Appearance:
         if image.dtype.name != self.number_type:
             return False
         return image.dtype == np.uint8 or 1 / GAIN_STEP < tones.level / self.tones.level < GAIN_STEP
+
+    def _is_mottle(self, tones: Tones, gain: float) -> bool:
+        """Objects that are all light or all dark make an image one-sided however faint it is. Mottle goes both ways."""
+        is_two_sided = not tones.direction and min(tones.above, tones.below) > 0
+        return bool(self.direction) and is_two_sided and gain * tones.contrast < FAINT * self.tones.contrast
 
     def _is_negative(self, image: Raster, tones: Tones) -> bool:
         """Specks of the other sign on the usual background do not make a negative."""
