@@ -37,7 +37,7 @@ GAUGE_CROPS = 800  # or two for each step of a short training
 GAUGE_BATCH = 16
 GAUGED_IMAGES = 40  # at most this many labelled images show how much the gauge's readings vary at one magnification
 # In log magnification. A reading is unusual if it lies SCALE_MARGIN outside those, and more if objects are few.
-SCALE_MARGIN = 0.1
+SCALE_MARGIN = 0.05
 LEAST_USUAL_SCALES = 0.12  # either way from 0, however alike the labelled images are
 ONE_OBJECT_SCALE_NOISE = 0.3
 
