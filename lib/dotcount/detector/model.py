@@ -33,7 +33,7 @@ from dotcount.learning.training import Schedule, train
 LOWEST_THRESHOLD = 0.1
 ENOUGH_DOTS = 400  # with fewer held out, training images help to set the threshold
 SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
-GAUGE_CROPS = 800  # or two for each step of a short training
+GAUGE_CROPS = 800  # or six for each step of a short training
 GAUGE_BATCH = 16
 GAUGED_IMAGES = 40  # at most this many labelled images show how much the gauge's readings vary at one magnification
 # In log magnification. A reading is unusual if it lies SCALE_MARGIN outside those, and more if objects are few.
@@ -140,7 +140,7 @@ class Detector(Model):
     def learn_scale(self, training: Sequence[Sample], validation: Sequence[Sample], seed: int) -> None:
         """Teach a gauge the magnification, and note how its readings vary among images that are not magnified."""
         random = np.random.default_rng(seed)
-        batches = math.ceil(min(GAUGE_CROPS, 2 * self.recipe.schedule.steps) / GAUGE_BATCH)
+        batches = math.ceil(min(GAUGE_CROPS, 6 * self.recipe.schedule.steps) / GAUGE_BATCH)
         log_zooms = random.uniform(-LOG_RANGE, LOG_RANGE, (batches, GAUGE_BATCH)).astype(np.float32)
         blocks = []
         for batch in log_zooms.tolist():
