@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from dotcount.sod.integer_programming import integer_programming
 from dotcount.sod.localisation import local_maxima, sliding_windows
 from dotcount.sod.merging import merge_by_density
 from dotcount.sod.pipeline import Settings, SuperpixelModel, Superpixels, boxes_from_density
+from dotcount.sod.saliency import seed_superpixels
 from dotcount.sod.tuning import choose_settings
 
 Tuning = tuple[Sequence[Sample], Sequence[Sample]]  # images to fit on, and validation images with their boxes
@@ -29,6 +30,7 @@ Located = tuple[np.ndarray, np.ndarray]  # points and their scores
 
 BOX_SIDES = (1.0, 0.7, 0.8, 0.9, 1.1, 1.2, 1.35)  # of a fixed box, in object sizes
 THRESHOLDS = (0.5, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.55, 0.6, 0.7, 0.8, 0.9, 1.0)
+TRUE_DENSITY_C_B = 0.5  # a threshold tuned to an estimate can lie above the count of a lone true object
 REMEMBERED = 256  # images divided into superpixels
 PIPELINE_OPTIONS = {
     "c_b": (0.5, 0.2, 0.35, 0.7, 0.85, 1.0),
@@ -88,7 +90,7 @@ class Pipeline:
             parts = densities.superpixels(sample, settings)
             stages = boxes_from_density(parts, density, cell, size, settings)
             true_density = density_target([sample.points / cell], density.shape, edme.SIGMA**2)[0, 0].numpy()
-            ideal = boxes_from_density(parts, true_density, cell, size, settings)
+            ideal = boxes_from_density(parts, true_density, cell, size, replace(settings, c_b=TRUE_DENSITY_C_B))
             seeds, reach = parts.boxes[stages.seeds], settings.merge_reach * size
             return {
                 "": stages.boxes,
@@ -96,7 +98,7 @@ class Pipeline:
                 "no saliency": merge_by_density(seeds, density, cell, reach, settings.d_b),
                 "neither": seeds,
                 "true density": ideal.boxes,
-                "true density, no saliency": parts.boxes[ideal.seeds],
+                "true density, no saliency": parts.boxes[seed_superpixels(parts.labels, sample.points)],
                 "best superpixels": _best_boxes(parts.boxes, np.asarray(sample.boxes), reach),
             }
 
