@@ -9,6 +9,8 @@ import torch
 from dotcount.adscnet import Architecture, L2Loss, SelfCorrectionLoss, adaptive_conv, recipe
 from dotcount.adscnet.inputs import Preprocessor
 from dotcount.adscnet.taps_torch import TorchTaps
+from dotcount.detector.clutter import Clutter
+from dotcount.detector.network import centre_loss
 from dotcount.learning.crops import Crops, PixelTable
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -40,6 +42,12 @@ def test_every_decoder_stays_on_the_gpu(convolution):
         network = Architecture(None, widths=(8, 4), convolution=convolution)(8)
     density = network(torch.ones(2, 8, 6, 5, device=CUDA))
     assert density.device == CUDA and density.shape == (2, 1, 6, 5)
+
+
+def test_the_detectors_clutter_and_loss_stay_on_the_gpu():
+    crops, outlines = torch.ones(4, 3, 32, 32, device=CUDA), [np.full((n, 33, 2), 9, np.float32) for n in range(4)]
+    Clutter(32, 20, 0, CUDA).add_to(crops, outlines, covered=1, littered=2)
+    assert centre_loss(torch.ones(4, 6, 16, 16, device=CUDA), outlines, 20).device == CUDA
 
 
 @pytest.mark.parametrize("loss", [L2Loss(), SelfCorrectionLoss(balance=0.5)])

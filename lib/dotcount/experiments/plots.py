@@ -13,12 +13,10 @@ OURS, PAPERS = "#0173b2", "#d55e00"
 
 
 def seeds(study: Study, metric: str = "mae", rows: Sequence[str] | None = None, published: bool = True) -> None:
-    """Each current seed as a point, their mean as a bar, and the paper's figure as a diamond; a panel for each data set."""
+    """Each current seed as a point, their mean as a bar, and the paper's figure as a diamond, by data set."""
     values = study.per_seed(metric)
-    values = (
-        values[[not study.row(*key).outdated for key in zip(values.row, values.dataset)]] if len(values) else values
-    )
-    values = values if rows is None else values[values.row.isin(rows)]
+    shown = {(row.name, row.dataset) for row in study.rows if not row.outdated and (rows is None or row.name in rows)}
+    values = values.loc[[key in shown for key in zip(values.row, values.dataset)]]
     if values.empty:
         return
     names, datasets = list(values.row.unique()), list(values.dataset.unique())

@@ -106,12 +106,18 @@ class Study:
         return self
 
     def save(self) -> None:
+        """Read the records again, and write the table's CSV file."""
         for row in self.rows:
             row.refresh()
         lines = self.lines()
         if lines.measured.notna().any() or self.trains:
             text = lines.to_csv(index=False, lineterminator="\n", float_format="%.10g")
             write_text(self.results / self.scale / "tables" / f"{self.name}.csv", text)
+
+    def keep_results_in(self, results: PathLike) -> None:
+        self.results = Path(results)
+        for row in self.rows:
+            row.folder = self.results / self.scale
 
     def row(self, name: str, dataset: Data | None = None) -> Row:
         for row in self.rows:
@@ -254,12 +260,11 @@ def reproduce(
     if unknown := [name for name in names if name not in studies]:
         raise InputError(f"no table is called {unknown[0]}; there are {', '.join(studies)}")
     chosen = [studies[name] for name in names or studies]
-    for study in chosen if results else ():
-        study.results = Path(results or "")
-        for row in study.rows:
-            row.folder = study.results / study.scale
+    if results is not None:
+        for study in chosen:
+            study.keep_results_in(results)
     try:
-        rows = [row for study in chosen for row in study.rows]
+        rows = [row for study in chosen if study.trains for row in study.rows]
         train_missing(rows, device=device, minutes=minutes, fresh=fresh, scheduler=scheduler)
     finally:
         for study in chosen:
