@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from dotcount.experiments.claims import CONTRADICTED, REPRODUCED, UNDECIDED
+from dotcount.experiments.claims import CONTRADICTED, HEADINGS, REPRODUCED, UNDECIDED
 from dotcount.experiments.tables import markdown
 
 HOW_TO_READ = """\
@@ -87,7 +87,10 @@ def index_text(pages: Sequence[Page]) -> str:
             source, link = page.notebook.metadata["dotcount"].get("source"), f"{page.folder}/{page.name}"
             parts.append(f"### {source}: {page.title}" if source else f"### {page.title}")
             parts.append(f"{page.answer} [Page]({link}.html), [notebook]({link}.ipynb).".strip())
-            parts += [page.tagged("table"), markdown(pd.DataFrame(page.claims)) if page.claims else ""]
+            parts += [
+                page.tagged("table"),
+                markdown(pd.DataFrame(page.claims, columns=HEADINGS)) if page.claims else "",
+            ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 

@@ -55,7 +55,7 @@ def answer(text: str) -> Shown:
 
 def tally(claims: Iterable[Claim]) -> str:
     """Several verdicts in a few words, such as "reproduced in 1 and not distinguishable in 2 of 3 comparisons"."""
-    verdicts = Counter(claim.full_verdict for claim in claims)
+    verdicts = Counter(claim.in_words for claim in claims)
     if len(verdicts) < 2:
         return next((f"{verdict} in all {n} comparisons" for verdict, n in verdicts.items()), "not measured")
     parts = [f"{verdict} in {n}" for verdict, n in verdicts.most_common()]

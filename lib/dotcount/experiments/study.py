@@ -13,13 +13,13 @@ from dotcount.adscnet.recipes import SCALES, Recipe
 from dotcount.data.datasets import GENERATED, REPOSITORY, SOURCES, folds_of
 from dotcount.errors import InputError, say
 from dotcount.experiments import tables
-from dotcount.experiments.claims import LEAST_SEEDS, Claim, table_of, verdict_on
+from dotcount.experiments.claims import LEAST_SEEDS, Claim, judge, table_of
 from dotcount.experiments.crowd_run import CrowdRun
 from dotcount.experiments.notebook_cells import run_experiment_cells
 from dotcount.experiments.row import Row
 from dotcount.experiments.run import Data, Run
 from dotcount.experiments.running import describe_cost, possible_jobs, train_missing
-from dotcount.experiments.statistics import Metric, Term, estimate_gap
+from dotcount.experiments.statistics import Metric
 from dotcount.experiments.tables import PUBLISHED_ONLY, Shown
 from dotcount.files import PathLike, write_text
 from dotcount.learning.devices import pick_device
@@ -167,7 +167,7 @@ class Study:
         wide = tables.by_dataset(lines, list(lines.dataset.unique())) if spread else tables.by_metric(lines)
         title = f"{tables.heading(str(metrics))}. " if spread else ""
         facts = {"scale": self.scale, "completeness": _completeness_of(self.lines())}
-        return Shown(f"{tables.markdown(wide)}\n\n{title}{self._conditions(lines)}", facts)
+        return Shown(f"{tables.markdown(wide)}\n\n{title}{tables.conditions(lines, self.rows, self.scale)}", facts)
 
     def compare(self, better: str, worse: str, *, metric: str = "mae", text: str | None = None, **more: Any) -> Claim:
         """The claim that one row beats another. `published` and `on` are as for `claim`."""
@@ -193,47 +193,24 @@ class Study:
         the paper's own networks can test.
         """
         datasets: Sequence[Data | None] = on or [None]
-        rows, terms = [], []
+        parts = []
         for dataset in datasets:
             for key, weight in weights.items():
                 name, own_metric = (key, metric) if isinstance(key, str) else key
-                rows.append(row := self.row(name, dataset))
-                usable = {seed: row.columns(output)[seed] for seed in row.values(own_metric, output)}
-                terms.append(Term(weight / len(datasets), own_metric, usable, f"{row.dataset} {row.runs[0].score_on}"))
-        seeds = min(len(term.seeds) for term in terms)
-        gap = estimate_gap(terms, offset) if seeds and not any(row.outdated for row in rows) else None
+                parts.append((weight / len(datasets), self.row(name, dataset), own_metric))
         if absolute and self.scale != "full":
             verdict, gap = "not testable at this scale", None
-        elif gap is None:
-            waits = any(row.needs_gpu and not row.records for row in rows)
-            verdict = "needs a GPU" if waits else "outdated" if seeds else "not measured"
-        elif self.scale == "demo":
-            verdict = "no verdict at the demo scale"
         else:
-            verdict = verdict_on(gap) if seeds >= LEAST_SEEDS else f"no verdict under {LEAST_SEEDS} seeds"
+            verdict, gap = judge(parts, offset=offset, output=output, demo=self.scale == "demo")
         if unit is None:
             unit = "points" if "@" in str(metric) else tables.heading(metric) if isinstance(metric, str) else ""
-        stand_in = self.stand_in or any(row.dataset not in SOURCES for row in rows)
+        stand_in = self.stand_in or any(row.dataset not in SOURCES for _, row, _ in parts)
         self.claims[text] = Claim(text, verdict, gap, unit, published, stand_in)
         return self.claims[text]
 
     def verdicts(self) -> Shown:
         """Every claim so far. A gap is counted in its claim's favour."""
         return table_of(self.claims.values())
-
-    def _conditions(self, lines: pd.DataFrame) -> str:
-        measured = lines.dropna(subset="measured")
-        if measured.empty:
-            return f"Scale `{self.scale}`: not measured."
-        rows = [self.row(*key) for key in dict.fromkeys(zip(measured.row, measured.dataset))]
-        parts = {"test" if row.runs[0].score_on.startswith("fold") else row.runs[0].score_on for row in rows}
-        seeds = " to ".join(map(str, sorted({measured.seeds.min(), measured.seeds.max()})))
-        devices = sorted({record["device"] for row in rows for folds in row.records.values() for record in folds})
-        spread = " ± is the standard deviation over seeds." if measured.sd.count() else ""
-        return (
-            f"Scale `{self.scale}`; {' and '.join(sorted(parts))} images of {', '.join(measured.dataset.unique())}; "
-            f"{seeds} seed(s); {' and '.join(devices)}.{spread}"
-        )
 
     def _completeness(self, scale: str) -> int:
         path = self.results / scale / "tables" / f"{self.name}.csv"

@@ -7,7 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from dotcount.experiments.row import Row
+
 COLUMNS = ["row", "dataset", "metric", "measured", "sd", "seeds", "published", "note"]
+FINE = ("ms", "peer_ms", "speedup", "times_static", "seconds", "peak_gb")  # small values of these get two decimals
 PUBLISHED_ONLY = "published only"
 HEADINGS = {
     "mae": "MAE",
@@ -81,11 +84,27 @@ def by_dataset(lines: pd.DataFrame, datasets: Sequence[str]) -> pd.DataFrame:
     return table.reset_index()
 
 
+def conditions(lines: pd.DataFrame, rows: Sequence[Row], scale: str) -> str:
+    """The scale, images, seeds and hardware behind some lines of a table."""
+    measured = lines.dropna(subset="measured")
+    if measured.empty:
+        return f"Scale `{scale}`: not measured."
+    rows = [row for row in rows if (row.name, row.dataset) in set(zip(measured.row, measured.dataset))]
+    parts = {"cross-validated" if len(row.runs) > 1 else row.runs[0].score_on for row in rows}
+    seeds = " to ".join(map(str, sorted({measured.seeds.min(), measured.seeds.max()})))
+    devices = sorted({record["device"] for row in rows for folds in row.records.values() for record in folds})
+    spread = " ± is the standard deviation over seeds." if measured.sd.count() else ""
+    return (
+        f"Scale `{scale}`; {' and '.join(sorted(parts))} images of {', '.join(measured.dataset.unique())}; "
+        f"{seeds} seed(s); {' and '.join(devices)}.{spread}"
+    )
+
+
 def _measured(line: Any) -> str:
     if pd.isna(line.measured):
         return ""
-    digits = 0 if abs(line.measured) >= 1000 else 2 if abs(line.measured) < 5 and "@" not in line.metric else 1
-    spread = f" ± {line.sd:.{digits}f}" if line.sd > 0 else ""
+    digits = 0 if abs(line.measured) >= 1000 else 2 if abs(line.measured) < 5 and line.metric in FINE else 1
+    spread = f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{line.sd:.{digits}f}" if line.sd > 0 else ""
     return f"{line.measured:,.{digits}f}{spread}"
 
 
