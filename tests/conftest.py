@@ -28,7 +28,7 @@ def scenes():
 
 @pytest.fixture(scope="session")
 def counter(scenes):
-    recipe = DetectorRecipe().lasting(150)
+    recipe = DetectorRecipe().lasting(200)
     return fit_samples(scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipe=recipe)
 
 

@@ -33,7 +33,7 @@ def test_boxes_are_learnt_from_dots_and_the_error_is_reported(counter):
     result = counter.predict(NEW.image)
     assert f1(hits(match_boxes(result.boxes, NEW.boxes, 0.5)), result.count, len(NEW.boxes)) > 85
     assert result.density.sum() == pytest.approx(result.count, rel=1e-4) and len(result.to_dataframe()) == result.count
-    assert counter.method == "detector" and counter.report.point_f1 > 85 and "2 held-out images" in repr(counter)
+    assert counter.method == "detector" and counter.report.point_f1 > 85 and "3 held-out image" in repr(counter)
 
 
 @pytest.mark.parametrize("noise", [0, 4])

@@ -7,6 +7,8 @@ import pytest
 from dotcount.counter.counter import Counter
 from dotcount.counter.report import Report
 from dotcount.files import file_digest
+from dotcount.formats.images import find_images
+from PIL import Image
 
 LEFT_HALF = [(0, -1), (96, -1), (96, 193), (0, 193)]
 
@@ -43,7 +45,7 @@ def test_only_the_region_is_scored(counter, images, tmp_path, write, kind):
 
 def test_a_lost_region_is_refused_until_predict_saves_it_again(counter, images, tmp_path, refused):
     counter.predict_folder(images, out := tmp_path / "out", region=LEFT_HALF)
-    (out / ".dotcount-region.npz").unlink()
+    shutil.rmtree(out / ".dotcount-regions")
     with refused("within a region"):
         dotcount.evaluate(out, tmp_path / "dots.csv")
     counter.predict_folder(images, out, region=LEFT_HALF)
@@ -69,3 +71,60 @@ def test_labelled_images_that_were_not_counted_are_named(counter, images, tmp_pa
     figures = dotcount.evaluate(tmp_path / "out", tmp_path / "dots.csv")
     assert figures[["images", "uncounted_images"]].tolist() == [3, 2]
     assert "left out: scene_100.png, scene_101.png" in capsys.readouterr().err
+
+
+@pytest.fixture
+def by_hand(tmp_path, write):
+    """A results folder with two images, in which one object is missed and two are false."""
+    write("a.png"), write("b.png")
+    write("out/counts.csv", "image,count\na.png,3\nb.png,1\n")
+    rows = [f"{name},{x},{x},,,,,1\n" for name, x in (("a.png", 10), ("a.png", 30), ("a.png", 50), ("b.png", 20))]
+    write("out/objects.csv", "image,x,y,x1,y1,x2,y2,score\n" + "".join(rows))
+    write("out/.dotcount.jsonl", '{"model": "", "images": ".."}')
+    write("dots.csv", "image,x,y\na.png,10,10\na.png,30,30\na.png,80,50\nb.png,,\n")
+    return tmp_path / "out"
+
+
+def test_a_row_for_each_image_a_plot_and_overlays(by_hand, tmp_path):
+    figures = dotcount.evaluate(by_hand, tmp_path / "dots.csv")
+    assert figures[["bias", "precision", "recall"]].tolist() == pytest.approx([0.5, 50, 200 / 3])
+    rows = pd.read_csv(by_hand / "evaluation/images.csv")
+    assert rows[["count", "true", "missed", "false_alarms"]].values.tolist() == [[3, 3, 1, 1], [1, 0, 0, 1]]
+    assert Image.open(by_hand / "evaluation/counts.png").width > 300
+    assert sorted(path.name for path in by_hand.glob("evaluation/overlays/*")) == ["a.png.jpg", "b.png.jpg"]
+    assert list(find_images(tmp_path)) == ["a.png", "b.png"]
+    overlay = np.asarray(dotcount.Evaluation(by_hand, tmp_path / "dots.csv").overlay("a.png"))
+    assert (overlay[50, 72:89] == (255, 32, 0)).all(1).any()  # the ring round the missed object
+
+
+def test_an_edited_evaluation_is_kept(by_hand, tmp_path, write, capsys):
+    dotcount.evaluate(by_hand, tmp_path / "dots.csv")
+    dotcount.evaluate(by_hand, tmp_path / "dots.csv", overlays=False)
+    assert not list(by_hand.glob("evaluation/overlays/*"))
+    edited = write("out/evaluation/images.csv", "my notes")
+    assert dotcount.evaluate(by_hand, tmp_path / "dots.csv")["mae"] == 0.5
+    assert edited.read_text() == "my notes" and "not saved" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", ["image,count\na.png,4\nb.png,0\nc.png,9", "Plates\n\nCount;File\n4;A.PNG\n\n0;b\n9;c"]
+)
+def test_the_truth_may_be_only_counts(by_hand, write, text):
+    figures = dotcount.evaluate(by_hand, write("truth.csv", text))
+    assert figures[["mae", "count_error", "bias", "uncounted_images"]].tolist() == [1, 50, 0, 1]
+    assert "f1@point" not in figures and (by_hand / "evaluation/counts.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a.png,4\nA.png,5", "second count"), ("a.png,TNTC", "not a number"), ('a.png,"1,200"', "thousands")],
+)
+def test_counts_that_could_be_misread_are_refused(by_hand, write, refused, rows, message):
+    with refused(message):
+        dotcount.evaluate(by_hand, write("truth.csv", "image,count\n" + rows))
+
+
+def test_only_the_finished_part_is_scored(by_hand, write):
+    text = "image,x,y,finished,finished_part\na.png,,,,0 0 40 40\na.png,10,10,yes,\na.png,80,50,no,\nb.png,5,5,no,\n"
+    figures = dotcount.evaluate(by_hand, write("part.csv", text))
+    assert figures[["images", "objects", "bias", "recall"]].tolist() == [1, 1, 1, 100]

@@ -53,7 +53,7 @@ def test_imports_run_one_way_and_no_method_imports_another():
 
 def test_notebooks_are_saved_without_outputs():
     notebooks = [json.loads(path.read_text()) for path in ROOT.glob("notebooks/*.ipynb")]
-    assert len(notebooks) == 13 and not any(cell.get("outputs") for book in notebooks for cell in book["cells"])
+    assert len(notebooks) == 14 and not any(cell.get("outputs") for book in notebooks for cell in book["cells"])
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilated_conv2d
     from dotcount.adscnet.self_correction import L2Loss, SelfCorrectionLoss
     from dotcount.counter.counter import Counter, load
-    from dotcount.counter.evaluation import evaluate
+    from dotcount.counter.evaluation import Evaluation, evaluate
     from dotcount.counter.fitting import fit
     from dotcount.counter.result import Result
     from dotcount.errors import InputError
@@ -17,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaptiveDilatedConv2d",
     "Counter",
+    "Evaluation",
     "InputError",
     "L2Loss",
     "Result",
@@ -32,6 +33,7 @@ __all__ = [
 _HOMES = {
     "AdaptiveDilatedConv2d": "adscnet.adaptive_conv",
     "Counter": "counter.counter",
+    "Evaluation": "counter.evaluation",
     "InputError": "errors",
     "L2Loss": "adscnet.self_correction",
     "Result": "counter.result",

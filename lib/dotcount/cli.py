@@ -39,7 +39,11 @@ def fit(
     seed: Annotated[int, Option(min=0)] = 0,
     classes: Classes = None,
     channel: Channel = None,
-    region: Annotated[Path | None, Option(help="The part that was labelled: a mask or polygon file.")] = None,
+    region: Annotated[Path | None, Option(help="The part that was labelled: a file, or a folder of them.")] = None,
+    groups: Annotated[Path | None, Option(help="A CSV of image,group; a group is held out as a whole.")] = None,
+    start_from: Annotated[
+        Path | None, Option(help="A model to go on from, which takes a fraction of the time.")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Learn to count from images with a dot on each object."""
@@ -58,6 +62,8 @@ def fit(
         classes=classes,
         channel=channel,
         region=region,
+        groups=groups,
+        start_from=start_from,
     )
     counter.save(output)
     say(f"Saved {output}")
@@ -68,10 +74,14 @@ def predict(
     model: Annotated[Path, Argument(help="A file written by `dotcount fit`.")],
     images: Images,
     output: Annotated[Path, Option("--output", "-o", help="The folder for counts.csv, objects.csv and overlays.")],
-    region: Annotated[Path | None, Option(help="Count only within this mask or polygon file.")] = None,
+    region: Annotated[
+        Path | None, Option(help="Count only within these masks or polygons: a file or a folder.")
+    ] = None,
     channel: Channel = None,
     object_size: Annotated[float | None, Option(help="In pixels of these images; by default found for each.")] = None,
     overlays: Annotated[bool, Option(help="Draw what was found on a copy of each image.")] = True,
+    geojson: Annotated[bool, Option("--geojson", help="Also write each image's objects for QuPath and QGIS.")] = False,
+    checked: Annotated[Path | None, Option(help="Labels whose finished images are reported as labelled.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the results that the folder holds.")] = False,
     device: Device = None,
     scheduler: Scheduler = None,
@@ -87,6 +97,8 @@ def predict(
         channel=channel,
         object_size=object_size,
         overlays=overlays,
+        geojson=geojson,
+        checked=checked,
         overwrite=overwrite,
         scheduler=scheduler,
         worker_device=device,
@@ -100,21 +112,22 @@ def predict(
 @app.command()
 def evaluate(
     folder: Annotated[Path, Argument(help="A folder written by `dotcount predict`.")],
-    labels: LabelFiles,
+    labels: Annotated[Path, Argument(help="A label file, a folder of them, or a CSV of image,count.")],
     radius: Annotated[float | None, Option(min=0, help="Points match within this; by default half an object.")] = None,
     classes: Classes = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="By default FOLDER/evaluation.")] = None,
+    overlays: Annotated[bool, Option(help="Draw the misses and false alarms on a copy of each image.")] = True,
 ) -> None:
-    """Score counted images against labels; prints metric,value as CSV. Errors and F1 are in percent."""
+    """Score counted images; prints metric,value as CSV, and saves a row for each image, a plot and overlays."""
     from dotcount.counter.evaluation import evaluate
 
-    sys.stdout.write(
-        evaluate(folder, labels, radius, classes).round(2).to_csv(float_format="%.10g", lineterminator="\n")
-    )
+    figures = evaluate(folder, labels, radius, classes, out=output, overlays=overlays)
+    sys.stdout.buffer.write(figures.round(2).to_csv(float_format="%.10g", lineterminator="\n").encode())
 
 
 @app.command()
 def labels(images: Images, labels: LabelFiles, classes: Classes = None, channel: Channel = None) -> None:
-    """Check what `fit` would read; prints image,x,y as CSV."""
+    """Check what `fit` would read; prints image,x,y, and any classes, as CSV."""
     from dotcount.formats.labels import read_labels
     from dotcount.formats.spreadsheet import to_csv
 

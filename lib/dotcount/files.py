@@ -7,8 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dotcount.errors import InputError
+
 PathLike = str | os.PathLike[str]
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def as_path(path: PathLike) -> Path:
+    """A user's path, in which `~` stands for the home folder."""
+    return Path(path).expanduser()
+
+
+def not_found(path: Path) -> InputError:
+    start = "" if path.is_absolute() else f"; paths start from {Path.cwd()}"
+    return InputError(f"{path}: no such file or folder{start}")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from dotcount.data.sample import Sample
 from dotcount.learning.holdout import thin
 
 TRAINING_SHARE = 0.88  # of the minutes; scoring and saving take the rest
-DETECTOR_RECIPE_MINUTES = 1.25  # what the steps of the detector's recipe take on two cores
+DETECTOR_MINUTES, CLASSIFIER_MINUTES = 1.25, 0.6  # what the steps of their recipes take on two cores
 
 # A fit reads all the pixels below unless it is given fewer minutes than these, and then reads a share of them.
 OBJECT_MINUTES = 2
@@ -19,10 +19,11 @@ CROWD_MINUTES = 4
 TRAINING_OBJECT_AREAS = {"detector": 120_000, "superpixel": 60_000}
 VALIDATION_OBJECT_AREAS = {"detector": 36_000, "superpixel": 18_000}
 CALIBRATION_OBJECT_AREAS = 12_000
-MOST_DOTS = 15_000
+MOST_DOTS = 25_000
 CALIBRATION_DOTS = 2000
 TILE_IN_OBJECT_SIZES = 24
 
+CROWD_TRAINING_PIXELS, CROWD_DOTS, CROWD_TILE_PX = 250_000_000, 10_000_000, 1024
 CROWD_VALIDATION_PIXELS = 14_400_000
 SCORED_TRAINING_PIXELS = 5_000_000
 SCORED_DOTS = 1_000_000
@@ -45,10 +46,10 @@ class Budget:
             return math.inf
         return max(TRAINING_SHARE * 60 * self.minutes - (time.perf_counter() - self.start), 1)
 
-    def detector_steps(self, recipe_steps: int) -> int:
-        if self.minutes is None:
-            return recipe_steps
-        return math.ceil(recipe_steps * self.minutes / DETECTOR_RECIPE_MINUTES)
+    def steps(self, recipe_steps: float, *, with_classes: bool) -> int:
+        """Of the detector or the classifier."""
+        recipe_minutes = DETECTOR_MINUTES + (CLASSIFIER_MINUTES if with_classes else 0)
+        return math.ceil(recipe_steps if self.minutes is None else recipe_steps * self.minutes / recipe_minutes)
 
     def for_size_estimate(self, samples: Sequence[Sample]) -> list[Sample]:
         return thin(
@@ -56,6 +57,8 @@ class Budget:
         )
 
     def for_training(self, samples: Sequence[Sample], method: str, object_size: float) -> list[Sample]:
+        if method == "adscnet":
+            return thin(samples, pixels=CROWD_TRAINING_PIXELS, dots=CROWD_DOTS, side=CROWD_TILE_PX, seed=self.seed)
         return self._object_tiles(samples, object_size, areas=TRAINING_OBJECT_AREAS[method], dots=MOST_DOTS)
 
     def for_calibration(self, samples: Sequence[Sample], object_size: float) -> list[Sample]:

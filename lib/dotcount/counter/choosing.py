@@ -37,7 +37,7 @@ def choose_method(training: Sequence[Sample], object_size: float, seed: int, dev
     )
     torch.manual_seed(seed)
     trial = Detector.trained(trial_samples, object_size, DetectorRecipe().lasting(TRIAL_STEPS), seed, device)
-    trial.calibrate([], trial_samples)
+    trial.calibrate(trial_samples)
     found = [find_in(trial, sample) for sample in trial_samples]
     radius_px = min(object_size, _median_spacing(training, neighbours=1)) / 2
     point_f1 = score(found, trial_samples, radius_px).point_f1

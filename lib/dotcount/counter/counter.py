@@ -1,7 +1,6 @@
 """A fitted counter: predicting with it, saving it and loading it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from dotcount.counter.counting import count_image
 from dotcount.counter.folder import FolderResult, count_folder
 from dotcount.counter.report import Report
 from dotcount.counter.result import Result
-from dotcount.files import PathLike, replacing
+from dotcount.files import PathLike, as_path, replacing
 from dotcount.learning.devices import pick_device
 from dotcount.learning.model import Model
 
@@ -26,6 +25,11 @@ class Counter:
     def method(self) -> str:
         return self.model.method
 
+    @property
+    def classes(self) -> list[str]:
+        """Those that it tells apart; none if it counts one kind of object."""
+        return self.model.classifier.names if self.model.classifier else []
+
     def predict(
         self,
         image: PathLike | np.ndarray,
@@ -33,15 +37,16 @@ class Counter:
         channel: int | None = None,
         object_size: float | None = None,
     ) -> Result:
-        """Count one image, given as a file or an array, or only a `region` of it (a mask or a polygon).
+        """Count one image, given as a file or an array, or only a `region` of it.
 
+        A region is a mask, a polygon, a dict of those by name, or a file or folder that holds one for this image.
         A detector finds the magnification by itself, unless `object_size` gives the objects' size in this image.
         """
         return count_image(self.model, self.report, image, region=region, channel=channel, object_size=object_size)
 
     def predict_folder(self, images: PathLike, out: PathLike, **options: Any) -> FolderResult:
         """Count every image in a folder into `out`. See `dotcount.counter.folder.count_folder` for the options."""
-        return count_folder(self.model, self.report, self.fingerprint(), Path(images), Path(out), **options)
+        return count_folder(self.model, self.report, self.fingerprint(), as_path(images), as_path(out), **options)
 
     def to_bytes(self) -> bytes:
         return model_file.encode(self.model, self.report)
@@ -52,25 +57,16 @@ class Counter:
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file with the weights and all settings. If that fails, an older file stays whole."""
-        model_file.check_destination(Path(path))
-        with replacing(Path(path)) as scratch:
+        model_file.check_destination(as_path(path))
+        with replacing(as_path(path)) as scratch:
             scratch.write_bytes(self.to_bytes())
 
     def __repr__(self) -> str:
-        report = self.report
-        lines = [f"Method: {self.method} ({report.reason})."]
-        if report.object_size:
-            lines.append(f"Object size: {report.object_size:.0f} px.")
-        if report.scored_on:
-            lines.append(
-                f"On {report.scored_on} with {report.objects:,} objects: counts are out by "
-                f"{report.count_error:.1f}%, point F1 is {report.point_f1:.1f}. Unfamiliar scenes will do worse."
-            )
-        return "\n".join(lines)
+        return f"Method: {self.method} ({self.report.reason}).\n{self.report}".rstrip()
 
 
 def load(path: PathLike, device: str | None = None) -> Counter:
     """Read a saved counter and verify it. Needs no network, and unpickles nothing."""
-    content = model_file.read(Path(path))
+    content = model_file.read(as_path(path))
     model, report = model_file.decode(content, pick_device(device), name=path)
     return Counter(model, report, model_file.fingerprint(content))

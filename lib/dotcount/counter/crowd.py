@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, Self, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -20,13 +21,12 @@ from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
 from dotcount.learning.crops import PixelTable
 from dotcount.learning.density import density_peaks
-from dotcount.learning.holdout import thin
-from dotcount.learning.model import Found, Model, from_plain
+from dotcount.learning.model import Found, Model
+from dotcount.learning.settings import from_plain
 
 # "Our counter" of notebook 12
 RECIPE = vary(recipe("cpu"), convolution="dilation-2", loss=SelfCorrectionLoss(balance=0.5, density_weight=20))
 RECIPE_MINUTES = 2  # with this many minutes a fit takes the recipe's steps, as it does by default
-MOST_PIXELS, MOST_DOTS, TILE_PX = 250_000_000, 10_000_000, 1024
 MOST_PASSES, LEAST_STEPS = 40, 600  # more passes over a few images only memorise them
 READING_SHARE = 1 / 2  # of limited time, the most that may go on running the backbone
 FAINT_WINDOW, FAINT_COUNT = 7, 0.1  # density is dropped where a window of this many cells holds fewer objects
@@ -39,6 +39,7 @@ class CrowdModel(Model):
 
     def __init__(self, architecture: Architecture, preprocessor: Preprocessor, network: nn.Module) -> None:
         self.architecture, self.preprocessor, self.network = architecture, preprocessor, network
+        self.inputs: WeakKeyDictionary[Sample, Tensor] = WeakKeyDictionary()  # spares a fit's second stage the backbone
 
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
         density = predict_density(self.network, self.preprocessor(levels.unit(pixels))).cpu()
@@ -69,26 +70,53 @@ class CrowdModel(Model):
 
 
 def fit_crowd(
-    training: Sequence[Sample], seed: int, device: torch.device, minutes: float | None, seconds_left: float
+    training: Sequence[Sample], seed: int, device: torch.device, minutes: float | None, seconds: float
 ) -> CrowdModel:
-    """`minutes` sets the number of steps; only a finite `seconds_left` hurries them."""
-    start = time.perf_counter()
-    training = thin(training, pixels=MOST_PIXELS, dots=MOST_DOTS, side=TILE_PX, seed=seed)
+    """`minutes` sets the number of steps; only a finite `seconds` hurries them."""
+    deadline = time.perf_counter() + seconds
     training = [training[n] for n in np.random.default_rng(seed).permutation(len(training))]
     preprocessor = Preprocessor(RECIPE.features, device)
-
-    def images_in_time() -> Iterator[np.ndarray]:
-        for sample in tqdm(training, "reading features", leave=False, delay=2):
-            yield sample.levels.unit(sample.image)
-            if time.perf_counter() - start > READING_SHARE * seconds_left:
-                return
-
-    inputs = PixelTable(preprocessor.fit_transform(images_in_time()))
+    images = (sample.levels.unit(sample.image) for sample in _in_time(training, seconds))
+    inputs = PixelTable(preprocessor.fit_transform(images))
     training = training[: len(inputs.sizes)]
-    chosen = _with_steps_for(training, minutes)
-    dots, seconds_left = [sample.points for sample in training], seconds_left - (time.perf_counter() - start)
-    network, _ = train_density_network(chosen, inputs, preprocessor.stride, dots, seed, seconds_left)
-    return CrowdModel(cast(Architecture, chosen.network), preprocessor, network)
+    chosen, dots = _with_steps_for(training, minutes), [sample.points for sample in training]
+    network, _ = train_density_network(chosen, inputs, preprocessor.stride, dots, seed, deadline - time.perf_counter())
+    model = CrowdModel(cast(Architecture, chosen.network), preprocessor, network)
+    model.inputs.update((sample, inputs[n]) for n, sample in enumerate(training))
+    return model
+
+
+def train_crowd_on(
+    model: CrowdModel,
+    samples: Sequence[Sample],
+    *,
+    step_share: float,
+    rate_share: float,
+    seed: int,
+    minutes: float | None,
+    seconds: float,
+) -> None:
+    """Go on from the present weights, for a share of the usual steps at a share of the usual learning rate."""
+    deadline = time.perf_counter() + seconds
+    for sample in _in_time([sample for sample in samples if sample not in model.inputs], seconds):
+        model.inputs[sample] = model.preprocessor(sample.levels.unit(sample.image))
+    samples = [sample for sample in samples if sample in model.inputs]
+    inputs = PixelTable([model.inputs[sample] for sample in samples])
+    model.inputs.clear()
+    usual = _with_steps_for(samples, minutes).schedule
+    steps, rate = math.ceil(step_share * usual.steps), rate_share * usual.learning_rate
+    chosen = vary(RECIPE, network=lambda channels: model.network, steps=steps, learning_rate=rate, l2_warm_up=0)
+    dots = [sample.points for sample in samples]
+    train_density_network(chosen, inputs, model.preprocessor.stride, dots, seed, deadline - time.perf_counter())
+
+
+def _in_time(samples: Sequence[Sample], seconds: float) -> Iterator[Sample]:
+    """As many as the backbone gets through in its share of the time."""
+    deadline = time.perf_counter() + READING_SHARE * seconds
+    for sample in tqdm(samples, "reading features", leave=False, delay=2):
+        yield sample
+        if time.perf_counter() > deadline:
+            return
 
 
 def _with_steps_for(training: Sequence[Sample], minutes: float | None) -> Recipe:

@@ -1,148 +1,200 @@
-"""Scoring a results folder against labels."""
+"""Scoring a results folder against the truth."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from dotcount.counter.journal import Entry, Journal
-from dotcount.counter.saved_region import load_region
-from dotcount.data.metrics import count_error, f1, hits, mae, match_boxes, match_points, rmse
+from dotcount.counter.comparison import BOX, Counts, Objects, Results
+from dotcount.counter.evaluation_files import counts_plot, errors_overlay, save_evaluation
+from dotcount.data.metrics import bias, count_error, f1, hits, mae, match_boxes, match_points, rmse
 from dotcount.data.sample import mean_size
 from dotcount.errors import InputError, first_few, say
-from dotcount.files import PathLike
-from dotcount.formats.labels import Labels, match_labels
-from dotcount.formats.regions import Region
-from dotcount.formats.spreadsheet import read_csv
+from dotcount.files import PathLike, as_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CROWD_RADIUS_PX = 8.0  # when nothing tells the objects' size
 BOX_OVERLAPS = (0.5, 0.7)
-POINT, BOX = slice(0, 2), slice(2, 6)  # columns of an image's objects; a box that is not known is NaN
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One image's result beside its labels."""
-
-    count: float
-    found: np.ndarray  # [K,6]
-    true: np.ndarray  # [N,6]
 
 
 def evaluate(
-    folder: PathLike, labels: PathLike, radius: float | None = None, classes: Sequence[str] | str | None = None
+    folder: PathLike,
+    labels: PathLike,
+    radius: float | None = None,
+    classes: Sequence[str] | str | None = None,
+    *,
+    out: PathLike | None = None,
+    overlays: bool = True,
 ) -> pd.Series:
-    """Count error, point F1 within `radius` (half the object size by default), and box F1 if both sides have boxes.
-
-    Only the labels within the region that was counted are scored.
-    """
-    folder = Path(folder)
-    counts, objects = _read_tables(folder)
-    journal = Journal(folder)
-    read = _read_labels(folder, journal.job, list(counts.index), Path(labels), classes)
-    region = load_region(folder, journal.job["region"]) if journal.job.get("region") else None
-    truth = _true_objects(read, region)
-    rows, found = objects.groupby(level=0).indices, objects.to_numpy()
-    images = {name: Comparison(counts[name], found[rows.get(name, [])], true) for name, true in truth.items()}
-
-    true_boxes = np.concatenate(list(truth.values()))[:, BOX]
-    has_true_boxes = len(true_boxes) > 0 and not np.isnan(true_boxes).any()
-    if radius is None:
-        size = mean_size(true_boxes) if has_true_boxes else journal.job.get("object_size")
-        radius = size / 2 if size else CROWD_RADIUS_PX
-    figures = _point_figures(list(images.values()), radius)
-    if has_true_boxes and not np.isnan(found).any():
-        figures |= _box_figures(list(images.values()))
-
-    if len(images) < len(counts):
-        say(f"{len(counts) - len(images):,} counted images have no labels, and are left out.")
-    if uncounted := read.passed_over:
-        figures["uncounted_images"] = len(uncounted)
-        say(f"{len(uncounted):,} labelled image(s) were not counted, so are left out: {first_few(uncounted)}")
-    figures |= _training_figures(journal, images, radius)
-    return pd.Series(figures, name="value").rename_axis("metric")
-
-
-def _read_tables(folder: Path) -> tuple[pd.Series, pd.DataFrame]:
+    """The figures of an `Evaluation`. Its tables and pictures are saved in `out`, by default FOLDER/evaluation."""
+    evaluation = Evaluation(folder, labels, radius, classes)
     try:
-        counts = read_csv(folder / "counts.csv").set_index("image")["count"].astype(float)
-        objects = read_csv(folder / "objects.csv").set_index("image")[["x", "y", "x1", "y1", "x2", "y2"]].astype(float)
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(
-            f"{folder}: needs counts.csv and objects.csv as `dotcount predict` writes them ({error})"
-        ) from error
-    if counts.isna().any() or counts.index.hasnans or counts.index.has_duplicates:
-        raise InputError(f"{folder / 'counts.csv'}: each image needs exactly one row, with its name and its count")
-    return counts, objects
+        evaluation.save(as_path(folder) / "evaluation" if out is None else out, overlays=overlays)
+    except (InputError, OSError) as error:
+        if out is not None:
+            raise
+        say(f"The row for each image, the plot and the overlays are not saved: {error}")
+    return evaluation.figures
 
 
-def _read_labels(
-    folder: Path, job: Entry, counted: Sequence[str], labels: Path, classes: Sequence[str] | str | None
-) -> Labels:
-    images = (folder.resolve() / job.get("images", "")).resolve()
-    paths = {name: images if images.is_file() else images / name for name in counted}
-    channel = job.get("model_channel") if job.get("channel") is None else job["channel"]
-    read = match_labels(paths, labels, classes, partly=True, channel=channel)
-    if not classes and job.get("classes") and len(read.classes) > 1:  # score the model on what it was fitted to count
-        return match_labels(paths, labels, job["classes"], partly=True, channel=channel)
-    return read
+class Evaluation:
+    """A results folder against labels, or against a table of true counts. Only the region that was counted is scored.
+
+    Points match within `radius`, by default half the object size. Errors, precision, recall and F1 are in percent.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        labels: PathLike,
+        radius: float | None = None,
+        classes: Sequence[str] | str | None = None,
+    ) -> None:
+        self.results = results = Results(as_path(folder))
+        picked = [classes] if isinstance(classes, str) else classes or []
+        compared, self.uncounted = results.compare(as_path(labels), picked)
+        self.compared = {name: one for name, one in compared.items() if name not in results.checked}
+        if not self.compared:
+            raise InputError("the counts of these images are the checked labels themselves; count them without those")
+        self.objects = {
+            n: (c.found, c.true) for n, c in self.compared.items() if c.found is not None and c.true is not None
+        }
+        true_boxes = np.concatenate([np.zeros((0, 6)), *(true.rows for _, true in self.objects.values())])[:, BOX]
+        self.has_true_boxes = len(true_boxes) > 0 and not np.isnan(true_boxes).any()
+        size = mean_size(true_boxes) if self.has_true_boxes else results.journal.job.get("object_size")
+        self.radius = radius if radius is not None else size / 2 if size else CROWD_RADIUS_PX
+        self.matches = {n: match_points(f.points, t.points, self.radius) for n, (f, t) in self.objects.items()}
+
+        if left := len(compared) - len(self.compared):
+            say(f"{left:,} image(s) have checked labels as their counts, and are left out.")
+        if len(compared) < len(results.counts):
+            say(f"{len(results.counts) - len(compared):,} counted images have no labels, and are left out.")
+        if self.uncounted:
+            names = first_few(self.uncounted)
+            say(f"{len(self.uncounted):,} labelled image(s) were not counted, so are left out: {names}")
+        self.trained_on = self._training_images()
+
+    @cached_property
+    def figures(self) -> pd.Series:
+        figures = self._point_figures(list(self.compared))
+        if self.has_true_boxes and not any(np.isnan(found.rows).any() for found, _ in self.objects.values()):
+            pairs = list(self.objects.values())
+            for overlap in BOX_OVERLAPS:
+                matched = sum(
+                    hits(match_boxes(found.rows[:, BOX], true.rows[:, BOX], overlap)) for found, true in pairs
+                )
+                figures[f"f1@{overlap}"] = _f1(matched, pairs)
+        if self.uncounted:
+            figures["uncounted_images"] = len(self.uncounted)
+        if self.trained_on:
+            figures["training_images"] = len(self.trained_on)
+            if unseen := [name for name in self.compared if name not in self.trained_on]:
+                of_unseen = self._point_figures(unseen)
+                figures |= {
+                    f"unseen_{name}": of_unseen[name] for name in ("count_error", "f1@point") if name in of_unseen
+                }
+        figures["bias"] = bias(*zip(*(one.counts for one in self.compared.values())))
+        if self.objects:
+            matched, found, true = self.images[["matched", "found", "true"]].sum()
+            figures |= {"precision": _percent(matched, found), "recall": _percent(matched, true)}
+        if len(self.regions):
+            figures["region_count_error"] = count_error(*self.regions[["count", "true"]].to_numpy().T)
+        return pd.Series(figures | self._class_figures(), name="value").rename_axis("metric")
+
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        """A row for each image."""
+        rows = []
+        for name, one in self.compared.items():
+            row = {"image": name, **_row(one.counts)}
+            if name in self.objects:
+                matched, (found, true) = hits(self.matches[name]), map(len, self.objects[name])
+                row |= {"found": found, "matched": matched, "missed": true - matched, "false_alarms": found - matched}
+                row |= {"precision": _percent(matched, found), "recall": _percent(matched, true)}
+                row["f1"] = float(f1(matched, found, true))
+            for own, (count, true_count) in one.by_class.items():
+                row |= {f"count_{own}": count, f"true_{own}": true_count}
+            rows.append(row | {"training_image": "yes" if name in self.trained_on else "no"})
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """A row for each image and named region."""
+        return pd.DataFrame(
+            {"image": name, "region": region, **_row(counts)}
+            for name, one in self.compared.items()
+            for region, counts in one.by_region.items()
+        )
+
+    def plot(self) -> "Figure":
+        """Counted against labelled."""
+        return counts_plot(self.compared, self.trained_on)
+
+    def overlay(self, image: str) -> Image.Image:
+        """An image with its misses and false alarms."""
+        if image not in self.objects:
+            raise InputError(
+                f"{image} has no dots to compare with; those that have are {first_few(list(self.objects))}"
+            )
+        return errors_overlay(self.compared[image], self.matches[image], self.radius, self.results.channel)
+
+    def save(self, out: PathLike, *, overlays: bool = True) -> None:
+        tables = {"images.csv": self.images, "regions.csv": self.regions}
+        on_disk = [name for name in self.objects if overlays and Path(self.compared[name].path).is_file()]
+        save_evaluation(as_path(out), tables, self.plot(), on_disk, self.overlay)
+        say(f"A row for each image, a plot{' and overlays' if on_disk else ''} are in {out}")
+
+    def _repr_html_(self) -> str:
+        return self.figures.round(1).to_frame().to_html()
+
+    def _point_figures(self, names: Sequence[str]) -> dict[str, float]:
+        counted, true = zip(*(self.compared[name].counts for name in names))
+        figures = {"images": len(names), "objects": sum(true), "mae": mae(counted, true), "rmse": rmse(counted, true)}
+        figures["count_error"] = count_error(counted, true)
+        if self.objects:
+            matched = sum(hits(self.matches[name]) for name in names)
+            figures |= {"radius_px": self.radius, "f1@point": _f1(matched, [self.objects[name] for name in names])}
+        return figures
+
+    def _class_figures(self) -> dict[str, float]:
+        """Each class as if it were the only one."""
+        figures: dict[str, float] = {}
+        scores = []
+        for name in dict.fromkeys(own for one in self.compared.values() for own in one.by_class):
+            counted, true = zip(*(one.by_class[name] for one in self.compared.values() if name in one.by_class))
+            figures |= {f"objects_{name}": sum(true), f"count_error_{name}": count_error(counted, true)}
+            pairs = [(f[f.classes == name], t[t.classes == name]) for f, t in self.objects.values()]
+            if any(len(found) or len(own) for found, own in pairs):
+                scores.append(_f1(sum(hits(match_points(f.points, t.points, self.radius)) for f, t in pairs), pairs))
+                figures[f"f1@point_{name}"] = scores[-1]
+        return figures | ({"mean_class_f1": float(np.mean(scores))} if scores else {})
+
+    def _training_images(self) -> set[str]:
+        journal = self.results.journal
+        if not (digests := set(journal.job.get("trained_on") or ())):
+            say("The model does not record its image files. If it was fitted on some of these, the figures flatter it.")
+        seen = {name for name in self.compared if journal.images.get(name, {}).get("digest") in digests}
+        if seen:
+            say(
+                f"{len(seen):,} of the {len(self.compared):,} images are the model's own training images, "
+                f"so the figures flatter it: {first_few(sorted(seen))}"
+            )
+        return seen
 
 
-def _true_objects(read: Labels, region: Region | None) -> dict[str, np.ndarray]:
-    truth = {}
-    for name, marks in read.marks.items():
-        boxes = np.full((len(marks.points), 4), np.nan) if marks.boxes is None else marks.boxes
-        objects = np.hstack([marks.points, boxes])
-        truth[name] = objects if region is None else objects[region.contains(marks.points)]
-    if outside := sum(len(marks.points) - len(truth[name]) for name, marks in read.marks.items()):
-        say(f"{outside:,} dots lie outside the region that was counted, and are left out.")
-    return truth
+def _row(counts: Counts) -> Mapping[str, float]:
+    return {"count": counts[0], "true": counts[1], "error": counts[0] - counts[1]}
 
 
-def _point_figures(images: Sequence[Comparison], radius: float) -> dict[str, float]:
-    predicted, true = [image.count for image in images], [len(image.true) for image in images]
-    matches = [match_points(image.found[:, POINT], image.true[:, POINT], radius) for image in images]
-    return {
-        "images": len(images),
-        "objects": sum(true),
-        "mae": mae(predicted, true),
-        "rmse": rmse(predicted, true),
-        "count_error": count_error(predicted, true),
-        "radius_px": radius,
-        "f1@point": _f1(images, matches),
-    }
+def _percent(part: float, whole: float) -> float:
+    return 100 * part / whole if whole else 100.0
 
 
-def _box_figures(images: Sequence[Comparison]) -> dict[str, float]:
-    figures = {}
-    for overlap in BOX_OVERLAPS:
-        matches = [match_boxes(image.found[:, BOX], image.true[:, BOX], overlap) for image in images]
-        figures[f"f1@{overlap}"] = _f1(images, matches)
-    return figures
-
-
-def _f1(images: Sequence[Comparison], matches: Sequence[np.ndarray]) -> float:
-    found, true = sum(len(image.found) for image in images), sum(len(image.true) for image in images)
-    return f1(sum(map(hits, matches)), found, true)
-
-
-def _training_figures(journal: Journal, images: Mapping[str, Comparison], radius: float) -> dict[str, float]:
-    """If the model was fitted on some of the images: how many, and the figures of the others."""
-    if not journal.job.get("trained_on"):
-        say("The model does not record its image files. If it was fitted on some of these, the figures flatter it.")
-        return {}
-    digests = set(journal.job["trained_on"])
-    seen = {name for name, entry in journal.images.items() if entry.get("digest") in digests} & images.keys()
-    if not seen:
-        return {}
-    say(
-        f"{len(seen):,} of the {len(images):,} images are the model's own training images, "
-        f"so the figures flatter it: {first_few(sorted(seen))}"
-    )
-    figures: dict[str, float] = {"training_images": len(seen)}
-    if unseen := [image for name, image in images.items() if name not in seen]:
-        of_unseen = _point_figures(unseen, radius)
-        figures |= {f"unseen_{metric}": of_unseen[metric] for metric in ("count_error", "f1@point")}
-    return figures
+def _f1(matched: int, pairs: Sequence[tuple[Objects, Objects]]) -> float:
+    return float(f1(matched, sum(len(found) for found, _ in pairs), sum(len(true) for _, true in pairs)))

@@ -3,34 +3,37 @@
 import math
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from dotcount.counter import model_file
 from dotcount.counter.budget import Budget
 from dotcount.counter.choosing import choose_method
-from dotcount.counter.counter import Counter
-from dotcount.counter.crowd import fit_crowd
+from dotcount.counter.counter import Counter, load
+from dotcount.counter.counting import CROWD_OBJECT_PX
 from dotcount.counter.inputs import read_samples
-from dotcount.counter.model_file import MODELS
+from dotcount.counter.overlay import standing_out
 from dotcount.counter.report import Report
-from dotcount.counter.validation import Scores, has_learnt, score
+from dotcount.counter.stages import FURTHER_SHARE, Stages, classes_in
+from dotcount.counter.validation import Scores, has_learnt, score, score_classes, score_with_range
 from dotcount.data.sample import Sample
-from dotcount.detector.model import Detector, DetectorRecipe
+from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import estimate_size
 from dotcount.errors import InputError, say
-from dotcount.files import file_digest
+from dotcount.files import PathLike, as_path, file_digest
 from dotcount.formats.images import find_images
 from dotcount.learning.appearance import Appearance
+from dotcount.learning.classifier import ClassifierRecipe
 from dotcount.learning.devices import pick_device
-from dotcount.learning.holdout import hold_out
+from dotcount.learning.familiarity import Familiarity
+from dotcount.learning.holdout import LEAST_DOTS, Holdout, hold_out
 from dotcount.learning.model import Model
 from dotcount.learning.tiling import find_in
-from dotcount.sod.pipeline import SuperpixelModel
 
 LEAST_SIZE_PX, MOST_SIZE_PX = 3, 1000
 CROWD_RADIUS_PX = 8  # a density map places its points no better than one cell
@@ -49,37 +52,43 @@ def fit(
     classes: Sequence[str] | str | None = None,
     channel: int | None = None,
     region: Any = None,
+    groups: PathLike | Mapping[str, str] | Sequence[str] | None = None,
+    start_from: Counter | PathLike | None = None,
 ) -> Counter:
     """Learn to count from dots.
 
     `images` is a file or folder and `labels` a label file, a folder of them or a DataFrame; or they are arrays, one
-    image and one [K,2] of x and y, or a list of each. `method` is auto, detector, adscnet or superpixel. `region` (a
-    mask or polygon) is the part that was labelled, if not all was. The steps are fixed, unless `minutes`, which
-    count from this call, say otherwise. A fit that has learnt nothing raises InputError.
+    image and one [K,2] of x and y, or a list of each. `method` is auto, detector, adscnet or superpixel. `region` is
+    the part that was labelled, if not all was. `groups` says which images belong together, and `start_from` is a
+    counter to go on from. The steps are fixed, unless `minutes`, which count from this call, say otherwise. A fit that
+    has learnt nothing raises InputError.
     """
     start = time.perf_counter()
-    if method not in ("auto", *MODELS):
-        raise InputError(f"the method must be auto, {', '.join(MODELS)}; not {method!r}")
+    if method not in ("auto", *model_file.MODELS):
+        raise InputError(f"the method must be auto, {', '.join(model_file.MODELS)}; not {method!r}")
     if object_size is not None and not LEAST_SIZE_PX <= object_size <= MOST_SIZE_PX:
         raise InputError(f"the object size must be {LEAST_SIZE_PX} to {MOST_SIZE_PX} pixels, not {object_size}")
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"minutes must be above 0, not {minutes}")
     place = pick_device(device)
-    samples = read_samples(images, labels, classes, channel, region)
-    trained_on = [file_digest(path) for path in _image_files(images, samples)]
-    counter = fit_samples(
-        samples,
-        method=method,
-        object_size=object_size,
-        seed=seed,
-        device=place,
-        minutes=minutes,
-        start=start,
-        must_learn=True,
-    )
+    earlier = load(start_from, device) if isinstance(start_from, str | os.PathLike) else start_from
+    if earlier is not None:
+        if method not in ("auto", earlier.method) or object_size is not None:
+            raise InputError("a model that is fitted further keeps its method and object size; leave those out")
+        classes, channel = classes or earlier.report.classes, earlier.report.channel if channel is None else channel
+    samples = read_samples(images, labels, classes, channel, region, groups)
+    digests = {name: file_digest(path) for name, path in _image_files(images, samples).items()}
+
+    options: dict[str, Any] = {"seed": seed, "device": place, "minutes": minutes, "start": start}
+    if earlier is None:
+        counter = fit_samples(samples, method=method, object_size=object_size, must_learn=True, **options)
+    else:
+        known = set(earlier.report.trained_on)  # a model that does not list its images may have seen any
+        new = [sample for sample in samples if known and sample.name in digests and digests[sample.name] not in known]
+        counter = fit_further(earlier, [sample for sample in samples if sample not in new], new, **options)
     picked = [classes] if isinstance(classes, str) else list(classes or [])
-    report = replace(counter.report, channel=channel, classes=picked, trained_on=trained_on)
-    counter = Counter(counter.model, report)
+    trained_on = list(dict.fromkeys([*counter.report.trained_on, *digests.values()]))
+    counter = Counter(counter.model, replace(counter.report, channel=channel, classes=picked, trained_on=trained_on))
     say(repr(counter))
     return counter
 
@@ -93,6 +102,7 @@ def fit_samples(
     device: torch.device,
     minutes: float | None = None,
     recipe: DetectorRecipe = DetectorRecipe(),  # noqa: B008
+    class_recipe: ClassifierRecipe = ClassifierRecipe(),  # noqa: B008
     start: float | None = None,
     must_learn: bool = False,
 ) -> Counter:
@@ -101,73 +111,105 @@ def fit_samples(
     With `must_learn`, a model that does no better than a guess is refused. An experiment wants its score instead.
     """
     budget = Budget(minutes, seed, start or time.perf_counter())
-    samples = [sample.dots_only() for sample in samples]
+    given, samples = samples, [sample.dots_only() for sample in samples]
     if object_size is None:
         object_size = np.clip(estimate_size(budget.for_size_estimate(samples)), LEAST_SIZE_PX, MOST_SIZE_PX)
     size = float(object_size)
     appearance, samples = Appearance.learn(samples, size)
-    training, validation, scored_on = hold_out(samples)
-    reason = "as asked"
+    split, reason = hold_out(samples), "as asked"
+    stages = Stages(size, classes_in(samples), recipe, class_recipe, budget, device)
     with torch.random.fork_rng([]):
         if method == "auto":
-            method, reason = choose_method(training, size, seed, device)
+            method, reason = choose_method(split.training, size, seed, device)
             say(f"Chose the method {method}: {reason}.")
-        validation = budget.for_validation(validation, method, size)
         torch.manual_seed(seed)
-        model = _train(method, training, validation, size, recipe, budget, device)
-    model.appearance = appearance
-
-    radius_px = max(size / 2, CROWD_RADIUS_PX) if method == "adscnet" else size / 2
-    judged = list(validation)
-    if sum(len(sample.points) for sample in validation) < ENOUGH_TO_JUDGE:
-        judged += budget.for_scoring_training(training)
-    found = [find_in(model, sample) for sample in judged]
-    if must_learn and not has_learnt(found, judged, radius_px, cell_px=model.cell):
-        raise _learnt_nothing(score(found, judged, radius_px), size, minutes)
-
-    if not validation:
-        validation, scored_on = judged, "the training images (too few dots to hold any out)"
-    scores = score(found[: len(validation)], validation, radius_px)
-    report = Report(
-        reason=reason,
-        object_size=None if method == "adscnet" else size,
-        scored_on=scored_on,
-        objects=scores.objects,
-        count_error=scores.count_error,
-        point_f1=scores.point_f1,
-    )
-    return Counter(model, report)
+        training = budget.for_training(split.training, method, size)
+        model = stages.first(method, training)
+        model.appearance = appearance
+        report = Report(reason, object_size=None if method == "adscnet" else size)
+        report = _with_scores(report, model, split, size, budget, must_learn=must_learn)
+        stages.second(model, training, budget.for_training(split.held, method, size))
+    return _finished(model, report, samples, given)
 
 
-def _image_files(images: Any, samples: Sequence[Sample]) -> list[Path]:
-    """The files that the samples were read from. Arrays have none."""
+def fit_further(
+    earlier: Counter,
+    seen: Sequence[Sample],
+    new: Sequence[Sample],
+    *,
+    seed: int,
+    device: torch.device,
+    minutes: float | None = None,
+    recipe: DetectorRecipe = DetectorRecipe(),  # noqa: B008
+    class_recipe: ClassifierRecipe = ClassifierRecipe(),  # noqa: B008
+    start: float | None = None,
+) -> Counter:
+    """A copy of `earlier`, trained on. The samples that are new to it score it before it learns from them."""
+    budget = Budget(minutes, seed + len(seen), start or time.perf_counter())  # each round draws other crops
+    model, report = model_file.decode(earlier.to_bytes(), device, name="the model")
+    given, size = [*seen, *new], report.object_size or CROWD_OBJECT_PX
+    samples = [sample.dots_only() for sample in given]
+    if model.appearance is not None:
+        samples = model.appearance.matched(samples, size)
+    split = Holdout(samples[: len(seen)], samples[len(seen) :], "images")
+    stages = Stages(size, classes_in(samples), recipe, class_recipe, budget, device)
+    if set(stages.classes) != set(earlier.classes):
+        model.classifier, report = None, replace(report, class_scores={})
+    if sum(len(sample.points) for sample in new) >= LEAST_DOTS:
+        report = _with_scores(report, model, split, size, budget, must_learn=False)
+        report = replace(report, scored_on=f"{len({s.name for s in new})} new image(s), before it learnt from them")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        seen, new = (budget.for_training(part, model.method, size) for part in (split.training, split.held))
+        stages.second(model, seen, new, share=FURTHER_SHARE if minutes is None else 1.0)
+    _check_learnt(model, budget.for_scoring_training(split.held + split.training), size, budget)
+    return _finished(model, report, samples, given)
+
+
+def _with_scores(
+    report: Report, model: Model, split: Holdout, size: float, budget: Budget, *, must_learn: bool
+) -> Report:
+    """The report with the model's scores on the held-out samples, which have set no weight and no threshold."""
+    scored_on, radius_px = str(split), _radius_px(model, size)
+    held = budget.for_validation(split.held, model.method, size)
+    if not split.kind:
+        held, scored_on = budget.for_scoring_training(split.training), "its own training images (too few dots for more)"
+    split, found = split._replace(held=held), [find_in(model, sample) for sample in held]
+    if must_learn and not has_learnt(found, held, radius_px, cell_px=model.cell):
+        # A few dots may be missed by bad luck, and a held-out group may be unlike all that the first stage has seen.
+        if split.kind != "groups" and sum(len(sample.points) for sample in held) >= ENOUGH_TO_JUDGE:
+            raise _learnt_nothing(score(found, held, radius_px), size, budget.minutes)
+        _check_learnt(model, budget.for_scoring_training(split.training), size, budget)
+    by_class = {name: asdict(scores) for name, scores in score_classes(model, found, split, radius_px).items()}
+    scores = asdict(score_with_range(found, split, radius_px))
+    return replace(report, scored_on=scored_on, class_scores=by_class, **scores)
+
+
+def _check_learnt(model: Model, samples: Sequence[Sample], size: float, budget: Budget) -> None:
+    found, radius_px = [find_in(model, sample) for sample in samples], _radius_px(model, size)
+    if not has_learnt(found, samples, radius_px, cell_px=model.cell):
+        raise _learnt_nothing(score(found, samples, radius_px), size, budget.minutes)
+
+
+def _finished(model: Model, report: Report, samples: Sequence[Sample], given: Sequence[Sample]) -> Counter:
+    """`given` are the samples before their colours were matched and their unlabelled parts were filled."""
+    with_masks = [replace(sample, mask=original.mask) for sample, original in zip(samples, given)]
+    model.familiarity = Familiarity.learn(with_masks, report.object_size or CROWD_OBJECT_PX)
+    pixels = np.concatenate([sample.levels.unit(sample.levels.sample[::16]) for sample in given])
+    colours = standing_out(pixels, len(model.classifier.names)) if model.classifier else []
+    return Counter(model, replace(report, colours=colours))
+
+
+def _radius_px(model: Model, object_size: float) -> float:
+    return max(object_size / 2, CROWD_RADIUS_PX) if model.method == "adscnet" else object_size / 2
+
+
+def _image_files(images: Any, samples: Sequence[Sample]) -> dict[str, Path]:
+    """The files that the samples were read from, by the samples' names. Arrays have none."""
     if isinstance(images, str | os.PathLike):
         labelled = {sample.name for sample in samples}
-        return [path for name, path in find_images(images).items() if name in labelled]
-    return [Path(image) for image in images if isinstance(image, str | os.PathLike)]
-
-
-def _train(
-    method: str,
-    training: Sequence[Sample],
-    validation: Sequence[Sample],
-    object_size: float,
-    recipe: DetectorRecipe,
-    budget: Budget,
-    device: torch.device,
-) -> Model:
-    if method == "adscnet":
-        return fit_crowd(training, budget.seed, device, budget.minutes, budget.seconds_left())
-    training = budget.for_training(training, method, object_size)
-    if method == "superpixel":
-        model = SuperpixelModel(object_size)
-        model.fit(training, budget.seed)
-        return model
-    recipe = recipe.lasting(budget.detector_steps(recipe.schedule.steps))
-    detector = Detector.trained(training, object_size, recipe, budget.seed, device, budget.seconds_left())
-    detector.calibrate(validation, budget.for_calibration(training, object_size))
-    detector.learn_scale(training, validation, budget.seed)
-    return detector
+        return {name: path for name, path in find_images(images).items() if name in labelled}
+    return {f"image {n}": as_path(image) for n, image in enumerate(images) if isinstance(image, str | os.PathLike)}
 
 
 def _learnt_nothing(scores: Scores, object_size: float, minutes: float | None) -> InputError:

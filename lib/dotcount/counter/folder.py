@@ -1,37 +1,70 @@
 """Counting a folder of images into counts.csv, objects.csv and overlays, in a way that survives interruption."""
 
+import hashlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from tqdm import tqdm
 
 from dotcount.counter import model_file
-from dotcount.counter.counting import count_image, given_magnification
+from dotcount.counter.counting import count_image, count_labels, given_magnification
 from dotcount.counter.fanout import fan_out
+from dotcount.counter.geojson import for_maps, for_qupath
 from dotcount.counter.journal import Entry
 from dotcount.counter.report import Report
 from dotcount.counter.results_folder import ResultsFolder, locked
-from dotcount.counter.saved_region import region_fingerprint
+from dotcount.counter.tables import REGIONS_TABLE, entry_of
 from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, is_out_of_memory, say
-from dotcount.files import file_digest, file_stamp
-from dotcount.formats.images import find_images
+from dotcount.files import PathLike, as_path, file_digest, file_stamp
+from dotcount.formats.images import find_images, image_geometry
+from dotcount.formats.labels import match_labels
+from dotcount.formats.readers.marks import Marks, NothingFinished
+from dotcount.formats.region_files import Regions
 from dotcount.formats.regions import Region
 from dotcount.formats.spreadsheet import read_csv
 from dotcount.learning.devices import pick_device
 from dotcount.learning.model import Model
 
 THREADS = 2  # one can decode or draw while the other counts
-OBJECT_LINE = "%.2f,%.2f,%.2f,%.2f,%.2f,%.2f,%.3f"
+EACH_ITS_OWN = "one for each image"  # stands for the region in a job
 
-Answer = tuple[Entry, bytes | None] | str  # an image's journal entry and overlay, or why it was not counted
+
+class Answer(NamedTuple):
+    entry: Entry
+    files: dict[str, bytes]  # by their kind
+    region: Region | None
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be done with each image. It travels to a Dask worker once."""
+
+    paths: Mapping[str, Path]
+    regions: Regions | None
+    channel: int | None
+    object_size: float | None
+    files: list[str]  # the kinds that are wanted
+    checked: Mapping[str, Marks] = field(default_factory=dict)  # labels that stand in for the model
+
+    @property
+    def has_region_table(self) -> bool:
+        return self.regions is not None and (self.regions.shared is None or bool(self.regions.shared.parts))
+
+    def region(self, name: str) -> Region | None:
+        return None if self.regions is None else self.regions[name]
+
+    def labels_fingerprint(self, name: str) -> str | None:
+        if (marks := self.checked.get(name)) is None:
+            return None
+        return hashlib.sha256(marks.points.tobytes() + repr(marks.class_names.tolist()).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -45,6 +78,10 @@ class FolderResult:
 
     def objects(self) -> pd.DataFrame:
         return read_csv(self.folder / "objects.csv")
+
+    def regions(self) -> pd.DataFrame:
+        """One row per image and region, if they have names or each image has its own."""
+        return read_csv(self.folder / REGIONS_TABLE)
 
     def _repr_html_(self) -> str:
         problems = "".join(f"<p>Not counted: {escape(why)}</p>" for why in self.failed.values())
@@ -62,20 +99,28 @@ def count_folder(
     channel: int | None = None,
     object_size: float | None = None,
     overlays: bool = True,
+    geojson: bool = False,
+    checked: PathLike | None = None,
     overwrite: bool = False,
     scheduler: str | None = None,
     worker_device: str | None = None,
 ) -> FolderResult:
     """Count what `out` does not hold yet. Only `overwrite` replaces the results of another model, region or folder.
 
-    With a Dask `scheduler`, each worker counts on its `worker_device`, by default the best that it has.
+    The images that are finished in the labels `checked` get those labels in place of the model's objects. With a Dask
+    `scheduler`, each worker counts on its `worker_device`, by default the best that it has.
     """
-    paths = find_images(images)
-    options: dict[str, Any] = {"region": None if region is None else Region(region), "channel": channel}
-    options["object_size"] = object_size
+    paths = {name: path.absolute() for name, path in find_images(images).items()}
+    regions = None if region is None else Regions(region, paths)
+    files = [kind for kind, is_wanted in (("overlay", overlays), ("qupath", geojson)) if is_wanted]
+    labels = _checked_labels(paths, checked, report.channel if channel is None else channel)
+    task = Task(paths, regions, channel, object_size, files, labels)
+    if task.has_region_table and regions and Path(regions.source).resolve() == (out / REGIONS_TABLE).resolve():
+        raise InputError(f"{regions.source} has the name of the table of the regions' counts; move it, or rename it")
     job = {
         "model": fingerprint,
-        "region": None if region is None else region_fingerprint(options["region"]),
+        "region": regions and (regions.shared.fingerprint if regions.shared else EACH_ITS_OWN),
+        "region_table": task.has_region_table,
         "channel": channel,
         "magnification": given_magnification(report, object_size),
         "images": os.path.relpath(images.resolve(), out.resolve()),
@@ -84,62 +129,90 @@ def count_folder(
         "model_channel": report.channel,
         "trained_on": report.trained_on,
     }
-    work: Callable[[Path], Answer]
+    work: Callable[[str], Answer | str]
     if scheduler:
-        work = partial(_count_on_worker, model_file.encode(model, report), worker_device, overlays, options)
+        work = partial(_count_on_worker, model_file.encode(model, report), worker_device, task)
     else:
-        work = partial(_count_one, model, report, overlays, options)
+        work = partial(_count_one, model, report, task)
 
     failed = {}
     with locked(out):
-        results = ResultsFolder(out, job, region=region, overwrite=overwrite)
+        results = ResultsFolder(out, job, overwrite=overwrite)
         try:
-            names = {
-                path.absolute(): name
-                for name, path in paths.items()
-                if not results.is_finished(name, path, needs_overlay=overlays)
-            }
+            names = [name for name in paths if not _is_finished(results, task, name)]
             if len(names) < len(paths):
                 say(f"{len(paths) - len(names):,} of {len(paths):,} images were counted already.")
-            with closing(fan_out(work, list(names), scheduler, threads=THREADS)) as answers:
-                for path, answer in tqdm(answers, "counting", len(names), leave=False, unit="image"):
+            with closing(fan_out(work, names, scheduler, threads=THREADS)) as answers:
+                for name, answer in tqdm(answers, "counting", len(names), leave=False, unit="image"):
                     if isinstance(answer, str):
-                        failed[names[path]] = answer
+                        failed[name] = answer
                         say(f"Not counted: {answer}")
                     else:
-                        results.add(names[path], *answer)
+                        results.add(name, *answer)
         finally:
             absent = results.finish(paths)
     if results.holds_old_results:
         raise InputError(f"not one image could be counted, so the results in {out} are left as they were")
     if absent:
         say(f"The tables keep {len(absent):,} image(s) that are no longer in {images}: {first_few(absent)}")
+    entries = results.journal.images
+    if strange := sorted(name for name, entry in entries.items() if "unfamiliar" in entry.get("note", "")):
+        say(
+            f"{len(strange):,} of {len(entries):,} images are unlike the training images, so their counts may be far "
+            f"out; the column note marks them: {first_few(strange)}"
+        )
     return FolderResult(out, failed)
 
 
-def _count_one(model: Model, report: Report, overlays: bool, options: dict[str, Any], path: Path) -> Answer:
-    overlay = io.BytesIO()
+def _checked_labels(paths: Mapping[str, Path], labels: PathLike | None, channel: int | None) -> dict[str, Marks]:
+    """Those of the images that are labelled all over."""
+    try:
+        marks = {} if labels is None else match_labels(paths, as_path(labels), partly=True, channel=channel).marks
+    except NothingFinished:
+        return {}
+    return {name: own for name, own in marks.items() if own.parts is None}
+
+
+def _is_finished(results: ResultsFolder, task: Task, name: str) -> bool:
+    if name not in results.journal.images:
+        return False
+    try:
+        return results.is_finished(name, task.paths[name], task.region(name), task.labels_fingerprint(name), task.files)
+    except InputError:  # it has lost its region; counting it will say so
+        results.forget(name)
+        return False
+
+
+def _count_one(model: Model, report: Report, task: Task, name: str) -> Answer | str:
+    """The answer for an image, or why it was not counted."""
+    path, files = task.paths[name], {}
     try:
         stamp, digest = file_stamp(path), file_digest(path)  # first, so that the next run sees a change made meanwhile
-        result = count_image(model, report, path, **options)
-        if overlays:
-            result.overlay().save(overlay, "JPEG", quality=90, subsampling=0)
+        region = task.region(name)
+        if name in task.checked:
+            result = count_labels(model, report, path, task.checked[name], region, task.channel)
+        else:
+            result = count_image(model, report, path, region=region, channel=task.channel, object_size=task.object_size)
+        if "overlay" in task.files:
+            result.overlay().save(overlay := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+            files["overlay"] = overlay.getvalue()
+        if "qupath" in task.files:
+            files["qupath"] = for_qupath(result, orientation=image_geometry(path)[2])
+            if result.calibration.transform is not None:
+                files["map"] = for_maps(result)
     except Exception as error:
         if is_out_of_memory(error):
             return f"{path}: {OUT_OF_MEMORY}"
         if isinstance(error, InputError | OSError):
             return str(error) if str(path) in str(error) else f"{path}: {error}"
         raise
-    objects = [(OBJECT_LINE % tuple(row)).replace("nan", "") for row in result.rows().tolist()]
-    entry = {"stamp": stamp, "digest": digest, "count": round(result.count, 2), "objects": objects}
-    entry |= {"magnification": result.magnification, "note": result.note}
-    return entry, overlay.getvalue() or None
+    entry = {"stamp": stamp, "digest": digest, "checked": task.labels_fingerprint(name)}
+    return Answer(entry | entry_of(result, with_regions=task.has_region_table), files, region)
 
 
-def _count_on_worker(content: bytes, device: str | None, overlays: bool, options: dict[str, Any], path: Path) -> Answer:
+def _count_on_worker(content: bytes, device: str | None, task: Task, name: str) -> Answer | str:
     """The model travels as the bytes of its file: pickled, it would be tied to the device of the sender."""
-    model, report = _load_on_worker(content, device)
-    return _count_one(model, report, overlays, options, path)
+    return _count_one(*_load_on_worker(content, device), task, name)
 
 
 @lru_cache(maxsize=1)

@@ -25,6 +25,10 @@ class Journal:
                     with suppress(ValueError):  # an interruption may have cut the line short
                         self._apply(json.loads(line))
 
+    def region_of(self, name: str) -> str | None:
+        """The fingerprint of the region that an image was counted in. Version 0.1 kept only the job's."""
+        return self.images.get(name, {}).get("region", self.job.get("region"))
+
     def restart(self, job: Entry) -> None:
         self.path.unlink(missing_ok=True)
         self.images, self.table_digests = {}, set()

@@ -18,11 +18,15 @@ from dotcount.counter.report import Report
 from dotcount.detector.model import Detector
 from dotcount.errors import InputError, is_out_of_memory
 from dotcount.learning.appearance import Appearance
-from dotcount.learning.model import Model, from_plain
+from dotcount.learning.classifier import Classifier
+from dotcount.learning.familiarity import Familiarity
+from dotcount.learning.model import Model
+from dotcount.learning.settings import from_plain
 from dotcount.sod.pipeline import SuperpixelModel
 
-FORMAT = 2  # 2 added the checksum, the training images' appearance and the detector's gauge
+FORMAT = 2  # 2 added the checksum, what the training images look like, the detector's gauge and classes
 MODELS: dict[str, type[Model]] = {model.method: model for model in (Detector, CrowdModel, SuperpixelModel)}
+CLASSIFIER = "classifier."  # starts the names of its weights
 LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON, then the JSON
 LARGEST_WEIGHT = 1e9  # far above any that training leaves, and below most that random bytes give
 SECTOR_WEIGHTS = 128  # as many as fill the smallest block that a disk can lose
@@ -30,9 +34,13 @@ SECTOR_WEIGHTS = 128  # as many as fill the smallest block that a disk can lose
 
 def encode(model: Model, report: Report) -> bytes:
     settings, weights = model.state()
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
     header = {"format": FORMAT, "method": model.method, "settings": settings, "report": asdict(report)}
     header["appearance"] = None if model.appearance is None else asdict(model.appearance)
+    header["familiarity"] = None if model.familiarity is None else asdict(model.familiarity)
+    if model.classifier is not None:
+        header["classifier"], own = model.classifier.state()
+        weights = weights | {CLASSIFIER + name: tensor for name, tensor in own.items()}
+    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
     header["checksum"] = _checksum(header, weights)
     return safetensors.torch.save(weights, {"dotcount": json.dumps(header)})
 
@@ -45,10 +53,7 @@ def decode(content: bytes, device: torch.device, name: object) -> tuple[Model, R
         if header["format"] <= FORMAT:
             weights = {key: tensor.clone() for key, tensor in safetensors.torch.load(content).items()}
             _verify(header, weights)
-            model = MODELS[header["method"]].restore(header["settings"], weights, device)
-            if header.get("appearance"):
-                model.appearance = from_plain(Appearance, header["appearance"])
-            return model, Report(**header["report"])
+            return _restore(header, weights, device), from_plain(Report, header["report"])
     except (SafetensorError, ArithmeticError, KeyError, TypeError, ValueError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise
@@ -56,6 +61,18 @@ def decode(content: bytes, device: torch.device, name: object) -> tuple[Model, R
     raise InputError(
         f"{name}: saved by a newer dotcount (format {header['format']}, this reads up to {FORMAT}); please upgrade"
     )
+
+
+def _restore(header: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Model:
+    of_classifier = {name.removeprefix(CLASSIFIER): weights.pop(name) for name in list(weights) if CLASSIFIER in name}
+    model = MODELS[header["method"]].restore(header["settings"], weights, device)
+    if header.get("appearance"):
+        model.appearance = from_plain(Appearance, header["appearance"])
+    if header.get("familiarity"):
+        model.familiarity = from_plain(Familiarity, header["familiarity"])
+    if header.get("classifier"):
+        model.classifier = Classifier.restore(header["classifier"], of_classifier, device)
+    return model
 
 
 def read(path: Path) -> bytes:

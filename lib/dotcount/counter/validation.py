@@ -1,16 +1,20 @@
 """How well a fitted model finds the labelled dots, and whether it has learnt anything at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
+from dotcount.counter.error_range import error_range, independent_units
 from dotcount.data.metrics import count_error, f1, hits, match_points
 from dotcount.data.sample import Sample
-from dotcount.learning.model import Found
+from dotcount.learning.holdout import Holdout
+from dotcount.learning.model import Found, Model
 
+UNLUCKY_DENSITY_ERROR = 15  # percent; a density map's points do not tell how its count might have gone
+UNSEEN_MISTAKES = 3  # so many may be usual where none was seen
 DECOYS_PER_DOT = 32
 DECOY_DISTANCE_IN_REACHES = (1, 3)  # near, so that a model gains nothing by learning which part of an image has dots
 LEAST_SHARE_FOUND = 0.1
@@ -26,6 +30,7 @@ class Scores:
     objects: int
     count_error: float  # percent
     point_f1: float  # percent
+    error_range: tuple[float, ...] = ()
 
 
 def score(found: Sequence[Found], samples: Sequence[Sample], radius_px: float) -> Scores:
@@ -37,6 +42,38 @@ def score(found: Sequence[Found], samples: Sequence[Sample], radius_px: float) -
         count_error=float(count_error([f.count for f in found], true_counts)),
         point_f1=float(f1(matched, sum(len(f.points) for f in found), sum(true_counts))),
     )
+
+
+def score_with_range(found: Sequence[Found], split: Holdout, radius_px: float) -> Scores:
+    """Score what was found in the held-out samples."""
+    scores = score(found, split.held, radius_px)
+    if not split.kind or not scores.objects:
+        return scores
+    is_density = found[0].boxes is None
+    unlucky = max(scores.count_error, UNLUCKY_DENSITY_ERROR) if is_density else 100 - scores.point_f1
+    unlucky = max(unlucky, 100 * UNSEEN_MISTAKES / scores.objects)
+    units, area_share = independent_units(split.held, [len(sample.points) for sample in split.held]), 1.0
+    if split.kind == "strips":  # they show nothing of how images differ, however many they are
+        held, rest = (sum(sample.size.prod() for sample in part) for part in (split.held, split.training))
+        units, area_share = 1.0, held / (held + rest)
+    return replace(scores, error_range=error_range(scores.count_error, unlucky, units, area_share))
+
+
+def score_classes(model: Model, found: Sequence[Found], split: Holdout, radius_px: float) -> dict[str, Scores]:
+    """Each class as if it were the only one."""
+    if model.classifier is None:
+        return {}
+    classes = [model.classifier.classes_of(sample.image, own.points) for own, sample in zip(found, split.held)]
+    shared_out = []
+    for own in found:
+        _, weights, owners = own.counted_places(model.cell)
+        shared_out.append(replace(own, shares=np.bincount(owners, weights, len(own.points) + 1)[:-1]))
+    scores = {}
+    for name in model.classifier.names:
+        held = [replace(sample, points=sample.points[sample.classes == name]) for sample in split.held]
+        of_class = [own[named == name] for own, named in zip(shared_out, classes)]
+        scores[name] = score_with_range(of_class, split._replace(held=held), radius_px)
+    return scores
 
 
 def has_learnt(found: Sequence[Found], samples: Sequence[Sample], radius_px: float, cell_px: float) -> bool:

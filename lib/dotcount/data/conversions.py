@@ -10,7 +10,7 @@ from PIL import Image
 from skimage.measure import label, regionprops
 
 from dotcount.data.metrics import centres
-from dotcount.formats.images import read_image
+from dotcount.formats.images import image_geometry, read_image
 from dotcount.formats.readers import read_marks
 
 Conversion = Callable[[Path, Path, Sequence[str]], None]
@@ -59,15 +59,24 @@ def larvae(source: Path, stem: str) -> Labelled:
 
 @per_image
 def cars(source: Path, stem: str) -> Labelled:
-    image = source / f"{stem}.png"
-    boxes = np.asarray(read_marks(source / f"{stem}.txt")[0].boxes).clip(0, 1) * np.tile(Image.open(image).size, 2)
-    return image, centres(boxes).round(2), boxes.round(2)  # many lie on a tie in the next digit
+    return _yolo(source / f"{stem}.png", source / f"{stem}.txt")
+
+
+@per_image
+def colonies(source: Path, stem: str) -> Labelled:
+    (image,) = source.glob(f"data/images/*/{stem}.jpeg")
+    return _yolo(image, source / "data/labels" / image.parent.name / f"{stem}.txt")
 
 
 @per_image
 def bees(source: Path, stem: str) -> Labelled:
     folder = source / "data/honeybee"
     return folder / f"img/{stem}.jpg", read_marks(folder / f"gt-dots/dots{stem[-3:]}.png")[0].points, None
+
+
+def _yolo(image: Path, labels: Path) -> Labelled:
+    boxes = np.asarray(read_marks(labels)[0].boxes).clip(0, 1) * np.tile(image_geometry(image)[:2], 2)
+    return image, centres(boxes).round(2), boxes.round(2)  # many lie on a tie in the next digit
 
 
 def _measure(objects: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from dotcount.formats.readers.marks import read_text
 Split = Iterator[tuple[str, Sample]]  # "train" or "test", and a sample
 QNRF_MAX_SIDE = 2048  # its photographs reach 9,999 px
 VISAL_TRAINING_IMAGES = 32  # or the first, of the two seagull images
+BRCA_CLASSES = np.array(["lymphocyte", "tumour", "stromal"], object)  # numbered from 1 in its files
 
 
 def shanghaitech(folder: Path) -> Split:
@@ -67,6 +68,17 @@ def visal(folder: Path) -> Split:
         boxes = np.hstack([rows[:, :2] - rows[:, 2:] / 2, rows[:, :2] + rows[:, 2:] / 2]) - 0.5
         split = "train" if n < min(VISAL_TRAINING_IMAGES, len(labels.paths) // 2) else "test"
         yield split, Sample(f"img/{name}", read_image(path), labels.marks[name].points, boxes)
+
+
+def brca_m2c(folder: Path) -> Split:
+    """Patches of breast tissue, each with a text file of `row column class` lines."""
+    for split, listing in (("train", "train"), ("train", "val"), ("test", "test")):
+        for name in read_text(folder / f"brca_ds_{listing}.txt").split():
+            text = read_text(folder / "labels" / f"{Path(name).stem}_gt_class_coords.txt")
+            y, x, kind = np.array(text.split(), int).reshape(-1, 3).T
+            image, points = read_image(folder / "images" / name), np.column_stack([x, y]) + 0.5
+            patient = "-".join(name.split("-")[:3])
+            yield split, Sample(f"images/{name}", image, points, classes=BRCA_CLASSES[kind - 1], group=patient)
 
 
 def _sample(folder: Path, image: Path, labels: Path) -> Sample:

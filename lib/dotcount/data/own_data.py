@@ -10,7 +10,7 @@ import numpy as np
 from dotcount.data.datasets import Dataset, divide
 from dotcount.data.sample import Sample
 from dotcount.errors import InputError
-from dotcount.files import PathLike, visible_files
+from dotcount.files import PathLike, as_path, not_found, visible_files
 from dotcount.formats.images import read_image
 from dotcount.formats.labels import read_labels
 
@@ -33,7 +33,7 @@ class OwnData:
             raise InputError("a folder of images needs its labels, and labels need their images; give both")
         for path in self._paths():
             if not path.exists():
-                raise InputError(f"{path}: no such file or folder; paths start from {Path.cwd()}")
+                raise not_found(path)
 
     def __str__(self) -> str:
         return os.fspath(self.images)
@@ -59,16 +59,19 @@ class OwnData:
 
     def _paths(self) -> list[Path]:
         given = (self.images, self.labels, self.test_images, self.test_labels)
-        return [Path(path).expanduser() for path in given if path is not None]
+        return [as_path(path) for path in given if path is not None]
 
 
 def _read(images: PathLike, labels: PathLike) -> list[Sample]:
-    read = read_labels(Path(images).expanduser(), Path(labels).expanduser())
+    read = read_labels(images, labels)
     boxes = [marks.boxes for marks in read.marks.values() if len(marks.points)]
     boxed = all(rows is not None and not np.isnan(rows).any() for rows in boxes)
     samples = []
     for name, marks in read.marks.items():
-        sample = Sample(name, read_image(read.paths[name]), marks.points)
+        if marks.parts is not None:
+            raise InputError(f"{labels}: {name} is labelled only in part, but an experiment needs whole images")
+        classes = marks.class_names if read.counted_classes else None
+        sample = Sample(name, read_image(read.paths[name]), marks.points, classes=classes, group=marks.group)
         if boxed:
             sample = replace(sample, boxes=marks.boxes if len(marks.points) else np.zeros((0, 4)))
         if sample.image.dtype != np.uint8:

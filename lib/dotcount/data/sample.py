@@ -17,6 +17,8 @@ class Sample:
     boxes: np.ndarray | None = None  # [K,4], x1 y1 x2 y2; for scoring only
     mask: np.ndarray | None = None  # [H,W], true where objects were labelled
     whole: Levels | None = None  # of the image that this was cut from
+    classes: np.ndarray | None = None  # [K], the name of each object's class, if there are several
+    group: str = ""  # the plate, patient or site; images of one group are held out together
 
     @cached_property
     def levels(self) -> Levels:
@@ -33,7 +35,7 @@ class Sample:
             return replace(self, boxes=None)
         background = np.median(self.image[self.mask], axis=0).astype(self.image.dtype)
         image = np.where(self.mask[..., None], self.image, background)
-        return Sample(self.name, image, self.points, whole=self.levels)
+        return replace(self, image=image, boxes=None, mask=None, whole=self.levels)
 
     def cut(self, x1: int, y1: int, x2: int, y2: int) -> "Sample":
         """A rectangle of the image with the dots in it."""
@@ -41,7 +43,9 @@ class Sample:
         inside = ((shifted >= 0) & (shifted < (x2 - x1, y2 - y1))).all(1)
         boxes = None if self.boxes is None else self.boxes[inside] - (x1, y1, x1, y1)
         mask = None if self.mask is None else self.mask[y1:y2, x1:x2]
-        return Sample(self.name, self.image[y1:y2, x1:x2], shifted[inside], boxes, mask, self.levels)
+        classes = None if self.classes is None else self.classes[inside]
+        image = self.image[y1:y2, x1:x2]
+        return Sample(self.name, image, shifted[inside], boxes, mask, self.levels, classes, self.group)
 
     def zoomed(self, zoom: float) -> "Sample":
         """An 8-bit sample at another size."""
@@ -52,7 +56,7 @@ class Sample:
         mask = None if self.mask is None else np.asarray(Image.fromarray(self.mask).resize((width, height)))
         factor = (width, height) / self.size
         boxes = None if self.boxes is None else self.boxes * np.tile(factor, 2)
-        return Sample(self.name, image, self.points * factor, boxes, mask)
+        return replace(self, image=image, points=self.points * factor, boxes=boxes, mask=mask, whole=None)
 
     def jittered(self, shifts: np.ndarray) -> "Sample":
         """The sample with its dots moved by `shifts` [K,2], but kept in the image."""

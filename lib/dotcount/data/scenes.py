@@ -10,6 +10,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from dotcount.data.metrics import centres
 from dotcount.data.sample import Sample
 
+# Each class's contrast in red, green and blue.
+INKS = {"brown": (0.7, 1.0, 1.2), "blue": (1.2, 1.0, 0.6), "green": (1.2, 0.7, 1.2)}
 FINE = 3  # scenes are drawn this many times too large and then shrunk, for smooth edges
 
 
@@ -26,10 +28,12 @@ class Scene:
     grey: bool = False
     size_spread: float = 0.15  # the standard deviation of the logarithm of an object's size
     unevenness: float = 1.0  # of the background; 0 is plain
+    class_shares: tuple[float, ...] = ()  # of the three inks, if the objects are of several classes
 
 
 CROWD = Scene(objects=(20, 320), size=8, perspective=0.7, gap=0.55, clutter=25, click_error=0.25)
 OBJECTS = Scene()
+CLASSES = Scene(class_shares=(0.6, 0.33, 0.07))
 ANIMALS = Scene(
     side=256, objects=(40, 70), size=14, perspective=0, gap=1.0, clutter=0, size_spread=0.05, unevenness=0.2
 )
@@ -43,8 +47,8 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
     canvas = Image.fromarray(hills.astype(np.uint8)).resize((side, side), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(canvas)
 
-    def ink(strength: float) -> tuple[int, ...]:
-        return tuple(np.clip(background + scene.contrast * strength * np.array([0.7, 1.0, 1.2]), 0, 255).astype(int))
+    def ink(strength: float, name: str = "brown") -> tuple[int, ...]:
+        return tuple(np.clip(background + scene.contrast * strength * np.array(INKS[name]), 0, 255).astype(int))
 
     for start in random.uniform(0, side, (scene.clutter, 2)):
         end = start + random.normal(0, scene.size * FINE * random.choice([0.15, 1.5]), 2)
@@ -52,12 +56,18 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
 
     middles, sizes = _places(scene, random)
     circle, boxes = np.exp(2j * np.pi * np.arange(24) / 24), []
-    for (x, y), size in zip(middles, sizes):
+    classes = (
+        random.choice(np.array(list(INKS), object), len(sizes), p=scene.class_shares) if scene.class_shares else None
+    )
+    for n, ((x, y), size) in enumerate(zip(middles, sizes)):
         stretch, strength = random.uniform(1, 1.45), random.uniform(0.7, 1.2)
         rim = size / 2 * (circle.real * stretch + 1j * circle.imag / stretch) * np.exp(1j * random.uniform(0, np.pi))
         for scale, shade in ((1, 1.0), (0.6, 0.75)):
             vertices = (x + 1j * y + scale * rim) * FINE - (0.5 + 0.5j)
-            pen.polygon(list(zip(vertices.real, vertices.imag)), ink(strength * shade))
+            pen.polygon(
+                list(zip(vertices.real, vertices.imag)),
+                ink(strength * shade, "brown" if classes is None else classes[n]),
+            )
         boxes.append((x + rim.real.min(), y + rim.imag.min(), x + rim.real.max(), y + rim.imag.max()))
 
     pixels = np.asarray(canvas.reduce(FINE).filter(ImageFilter.GaussianBlur(0.5)), float)
@@ -65,7 +75,8 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
     if scene.grey:
         pixels = pixels.mean(2, keepdims=True).repeat(3, 2)
     true_boxes = np.clip(np.reshape(boxes, (-1, 4)), 0, scene.side)
-    sample = Sample(f"scene_{seed:03d}.png", pixels.clip(0, 255).astype(np.uint8), centres(true_boxes), true_boxes)
+    image = pixels.clip(0, 255).astype(np.uint8)
+    sample = Sample(f"scene_{seed:03d}.png", image, centres(true_boxes), true_boxes, classes=classes)
     return sample.jittered(random.normal(size=middles.shape) * scene.click_error * sizes[:, None])
 
 
@@ -92,9 +103,11 @@ def _places(scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, np.n
 def save_scenes(folder: Path, seeds: range, scene: Scene = OBJECTS, labelled: int | None = None) -> None:
     """Write images/ and dots.csv, as a user would have them: with dots for only the first `labelled`."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
-    rows = []
+    tables = []
     for n, sample in enumerate(draw_scene(scene, seed) for seed in seeds):
         Image.fromarray(sample.image).save(folder / "images" / sample.name)
         if labelled is None or n < labelled:
-            rows += [(sample.name, x, y) for x, y in sample.points.round(2).tolist() or [(None, None)]]
-    pd.DataFrame(rows, columns=["image", "x", "y"]).to_csv(folder / "dots.csv", index=False)
+            dots = pd.DataFrame(sample.points.round(2).tolist() or [(None, None)], columns=["x", "y"])
+            dots.insert(0, "image", sample.name)
+            tables.append(dots if sample.classes is None else dots.assign(**{"class": pd.Series(sample.classes)}))
+    pd.concat(tables or [pd.DataFrame(columns=["image", "x", "y"])]).to_csv(folder / "dots.csv", index=False)

@@ -24,14 +24,14 @@ from dotcount.formats.levels import Levels
 from dotcount.learning.backbones import fold_batch_norm
 from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, forward, to_device
-from dotcount.learning.model import Found, Model, from_plain
+from dotcount.learning.model import Found, Model
 from dotcount.learning.rescaling import Rescaling
+from dotcount.learning.settings import from_plain
 from dotcount.learning.thresholds import best_threshold
 from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
 
 LOWEST_THRESHOLD = 0.1
-ENOUGH_DOTS = 400  # with fewer held out, training images help to set the threshold
 SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
 GAUGE_CROPS = 800  # or six for each step of a short training
 GAUGE_BATCH = 16
@@ -100,28 +100,47 @@ class Detector(Model):
         small = max(np.quantile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), 0.2), 1)
         working_size = np.clip(recipe.small_object_px * size / small, *recipe.working_sizes)
         model = cls(recipe, Calibration(size, Rescaling.learn(samples, working_size / size)), device)
-        crops = Crops(
-            model.tuned.rescaling.for_training(samples, device),
-            [fitted * model.zoom for fitted in outlines],
-            recipe.crop_px,
-            recipe.augmentation,
-            seed,
-            weights=np.array([float(sample.size.prod()) for sample in samples]),
-            margin=model.working_size / 2,
-        )
-        clutter = Clutter(recipe.crop_px, model.working_size, seed, device)
-
-        def step(progress: float) -> dict[str, Tensor]:
-            inputs, shapes = crops.draw(recipe.schedule.batch)
-            clutter.add_to(inputs, shapes, *recipe.clutter)
-            return {"loss": centre_loss(forward(model.network, inputs), shapes, model.working_size)}
-
-        train(model.network, step, recipe.schedule, deadline - time.perf_counter())
+        model._train(samples, outlines, np.ones(len(samples)), recipe.schedule, seed, deadline)
         return model
 
-    def calibrate(self, held: Sequence[Sample], training: Sequence[Sample]) -> None:
+    def train_on(
+        self, samples: Sequence[Sample], emphasis: np.ndarray, schedule: Schedule, seed: int, seconds: float
+    ) -> None:
+        """Go on from the present weights. A sample is shown in proportion to its area times its `emphasis`."""
+        deadline = time.perf_counter() + seconds
+        self._train(samples, fit_outlines(samples, self.tuned.object_size), emphasis, schedule, seed, deadline)
+        vars(self).pop("_streamlined", None)
+        self.gauge = None  # it read the earlier features
+
+    def _train(
+        self,
+        samples: Sequence[Sample],
+        outlines: Sequence[np.ndarray],
+        emphasis: np.ndarray,
+        schedule: Schedule,
+        seed: int,
+        deadline: float,
+    ) -> None:
+        crops = Crops(
+            self.tuned.rescaling.for_training(samples, self.device),
+            [fitted * self.zoom for fitted in outlines],
+            self.recipe.crop_px,
+            self.recipe.augmentation,
+            seed,
+            weights=emphasis * [sample.size.prod() for sample in samples],
+            margin=self.working_size / 2,
+        )
+        clutter = Clutter(self.recipe.crop_px, self.working_size, seed, self.device)
+
+        def step(progress: float) -> dict[str, Tensor]:
+            inputs, shapes = crops.draw(schedule.batch)
+            clutter.add_to(inputs, shapes, *self.recipe.clutter)
+            return {"loss": centre_loss(forward(self.network, inputs), shapes, self.working_size)}
+
+        train(self.network, step, schedule, deadline - time.perf_counter())
+
+    def calibrate(self, samples: Sequence[Sample]) -> None:
         """Set the threshold from dots. Where objects overlap so that detections miscount them, count by density."""
-        samples = [*held, *training] if sum(len(sample.points) for sample in held) < ENOUGH_DOTS else held
         self.tuned = replace(self.tuned, threshold=LOWEST_THRESHOLD, mass_gain=0.0)
         found = [find_in(self, sample) for sample in samples]
         scored = [(f.points, f.scores) for f in found]

@@ -7,12 +7,12 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from dotcount.data.sample import Sample
+from dotcount.learning.familiarity import OPPONENT
 
 RAYS = 32
 ANGLES = torch.arange(RAYS) * (2 * torch.pi / RAYS)
 DIRECTIONS = torch.stack([ANGLES.cos(), ANGLES.sin()], 1)
 RADII = (torch.arange(48) + 0.5) / 32  # in units of the object size S
-OPPONENT = torch.tensor([[0.3, 0.59, 0.11], [0.6, -0.6, 0.0], [0.3, 0.3, -0.6]])  # lightness and two colour axes
 
 
 def rim_scores(sample: Sample, size: float, every: int = 1) -> Tensor:

@@ -119,7 +119,9 @@ class _Reach:
 
     def _constant(self, name: str, value: Any) -> None:
         self.follow(value)
-        if isinstance(value, np.ndarray | torch.Tensor):
+        if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
+            value = value.tolist()
+        elif isinstance(value, np.ndarray | torch.Tensor):
             numbers = np.array(value.tolist(), complex).round(4) + 0  # the last bits differ between machines
             value = [numbers.real.tolist(), numbers.imag.tolist()]
         elif callable(value) and hasattr(value, "__name__"):

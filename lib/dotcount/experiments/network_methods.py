@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +13,9 @@ from dotcount.data.sample import Sample, square_boxes
 from dotcount.detector.clutter import Clutter
 from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import fit_outlines, outline_boxes
+from dotcount.learning.classifier import ClassifierRecipe
 from dotcount.learning.crops import Crops
 from dotcount.learning.holdout import hold_out
-from dotcount.learning.model import Found
 from dotcount.learning.thresholds import best_threshold
 from dotcount.sod.faster_rcnn import Batch, FasterRcnn
 from dotcount.sod.methods import BOX_SIDES, Fitted, Tuning
@@ -28,24 +29,23 @@ CORNERS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]) / 2  # a dot, and
 class OurDetector:
     recipe: DetectorRecipe = DetectorRecipe()
     unaided: bool = False  # as `dotcount.fit` with no options, which chooses the method and the object size itself
+    class_recipe: ClassifierRecipe = ClassifierRecipe()  # for labels with several classes
 
     def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
         method, given = ("auto", None) if self.unaided else ("detector", size)
-        counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, recipe=self.recipe)
-        chosen = {"method": counter.method, "object_size": counter.report.object_size}
-
-        def predict(sample: Sample) -> dict[str, Found]:
-            result = counter.predict(sample.image)
-            return {"": Found(result.points, result.scores, result.boxes, result.density, None)}
-
-        return predict, chosen
+        recipes: dict[str, Any] = {"recipe": self.recipe, "class_recipe": self.class_recipe}
+        counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, **recipes)
+        report = counter.report
+        chosen = {"method": counter.method, "object_size": report.object_size, "verdict": report.verdict}
+        chosen |= {"held_out_error": report.count_error, **dict(zip(("range_low", "range_high"), report.error_range))}
+        return lambda sample: {"": counter.predict(sample.image)}, chosen
 
 
 @dataclass(frozen=True)
 class FasterRcnnBaseline:
     """It learns a square of the object size on each dot, as in the SOD paper, or the boxes of our fitted outlines.
 
-    Like our detector, it holds out a sixth of the dots to set its threshold. Fixed boxes then get their best size.
+    Like our detector, it holds out some dots to set its threshold. Fixed boxes then get their best size.
     """
 
     recipe: DetectorRecipe = DetectorRecipe()

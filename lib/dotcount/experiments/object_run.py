@@ -3,30 +3,38 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 import torch
 
+from dotcount.counter.result import Result
 from dotcount.data.metrics import centres, hits, match_boxes, match_points
 from dotcount.data.sample import Sample
 from dotcount.errors import InputError
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split
-from dotcount.learning.model import Found
 from dotcount.sod.methods import Fitted, Tuning, clipped_squares
 
 IOUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+REPORTED = ("object_size", "held_out_error", "range_low", "range_high")  # of what a method chose, these become figures
 EXAMPLE_PX = 400  # the side of the part of an image whose boxes are kept for figures
 
 
 class Method(Protocol):
-    """`fit` returns a function from an image to its named outputs, each boxes or a `Found`, and what it chose."""
+    """`fit` returns a function from an image to its named outputs, each boxes or a `Result`, and what it chose."""
 
     def fit(
         self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device
     ) -> Fitted: ...
+
+
+class Detections(NamedTuple):
+    points: np.ndarray
+    boxes: np.ndarray
+    count: float
+    result: Result | None = None  # of the tool, which also names classes and marks unfamiliar images
 
 
 @dataclass(frozen=True)
@@ -53,17 +61,20 @@ class ObjectRun(Run):
         start = time.perf_counter()
         predict, chosen = self.method.fit(training, data.tuning, size, self.seed, device)
         figures = {"training_images": len(training), "fit_seconds": time.perf_counter() - start}
-        outputs = [{name: _as_found(one, s, size) for name, one in predict(s).items()} for s in data.scored]
+        outputs = [{name: _detections(one, s, size) for name, one in predict(s).items()} for s in data.scored]
         scores = {
             name: pd.DataFrame(_score(found[name], s, size) for found, s in zip(outputs, data.scored)).to_dict("list")
             for name in outputs[0]
         }
-        if isinstance(chosen.get("object_size"), float):
-            figures["object_size"] = chosen["object_size"]
+        figures |= {name: chosen[name] for name in REPORTED if isinstance(chosen.get(name), float)}
         record = {"figures": figures, "chosen": chosen, "images": scores}
         median = np.argsort([len(sample.points) for sample in data.scored], kind="stable")[len(outputs) // 2]
-        if data.scored[median].boxes is not None and not (self.seed or self.images or self.off_centre):
-            record["example"] = _example(data.scored[median], outputs[median])
+        sample, result = data.scored[median], next(iter(outputs[median].values())).result
+        if not (self.seed or self.images or self.off_centre):
+            if sample.boxes is not None:
+                record["example"] = _example(sample, outputs[median])
+            elif result is not None and result.classes is not None:
+                record["example"] = _class_example(sample, result)
         return record
 
 
@@ -79,28 +90,39 @@ def _off_centre(sample: Sample, distance_px: float, random: np.random.Generator)
     return sample.jittered(distance_px * np.column_stack([np.cos(angles), np.sin(angles)]))
 
 
-def _as_found(output: np.ndarray | Found, sample: Sample, size: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """Points, boxes and the count. A method that gives no boxes gets squares of the object size."""
-    if not isinstance(output, Found):
-        return centres(output), output, len(output)
+def _detections(output: np.ndarray | Result, sample: Sample, size: float) -> Detections:
+    """A method that gives no boxes gets squares of the object size."""
+    if not isinstance(output, Result):
+        return Detections(centres(output), output, len(output))
     boxes = clipped_squares(output.points, size, sample) if output.boxes is None else output.boxes
-    return output.points, boxes, output.count
+    return Detections(output.points, boxes, output.count, output)
 
 
-def _score(found: tuple[np.ndarray, np.ndarray, float], sample: Sample, size: float) -> dict[str, object]:
-    points, boxes, count = found
-    scores = {"name": sample.name, "true": len(sample.points), "count": count, "found": len(points)}
-    scores["hits@point"] = hits(match_points(points, sample.points, size / 2))
+def _score(found: Detections, sample: Sample, size: float) -> dict[str, object]:
+    scores = {"name": sample.name, "true": len(sample.points), "count": found.count, "found": len(found.points)}
+    scores["hits@point"] = hits(match_points(found.points, sample.points, size / 2))
     if sample.boxes is not None:
-        scores |= {f"hits@{overlap}": hits(match_boxes(boxes, sample.boxes, overlap)) for overlap in IOUS}
+        scores |= {f"hits@{overlap}": hits(match_boxes(found.boxes, sample.boxes, overlap)) for overlap in IOUS}
+    if found.result is not None:
+        scores["marked"] = int("unfamiliar" in found.result.note)
+        for name in found.result.class_counts:
+            own, true = found.points[found.result.classes == name], sample.points[sample.classes == name]
+            scores |= {f"true:{name}": len(true), f"found:{name}": len(own)}
+            scores[f"hits@point:{name}"] = hits(match_points(own, true, size / 2))
     return scores
 
 
-def _example(sample: Sample, outputs: dict[str, tuple[np.ndarray, np.ndarray, float]]) -> Record:
+def _class_example(sample: Sample, result: Result) -> Record:
+    dots = {"true": (sample.points, sample.classes), "found": (result.points, result.classes)}
+    by_class = {kind: {c: at[named == c].round(1) for c in result.class_counts} for kind, (at, named) in dots.items()}
+    return {"name": sample.name, "size": sample.size, "dots": by_class}
+
+
+def _example(sample: Sample, outputs: dict[str, Detections]) -> Record:
     true = np.asarray(sample.boxes)
     window = example_window(true, sample.size)
     kept = {}
-    for name, boxes in {"true": true, **{name: found[1] for name, found in outputs.items()}}.items():
+    for name, boxes in {"true": true, **{name: found.boxes for name, found in outputs.items()}}.items():
         near = ((boxes[:, 2:] > window[:2] - 30) & (boxes[:, :2] < window[2:] + 30)).all(1)
         kept[name] = boxes[near].astype(float).round(1)
     return {"name": sample.name, "size": sample.size, "window": window, "boxes": kept}

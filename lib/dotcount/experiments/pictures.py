@@ -65,6 +65,19 @@ def draw_outcomes(panels: Mapping[str, Row], *, across: int, photographs: bool) 
     return figure
 
 
+def draw_classes(row: Row, *, photographs: bool) -> None:
+    """A test image's true dots beside those that were found, coloured by class."""
+    if (example := (row.first_record or {}).get("example")) is None:
+        return
+    image = photograph(row.runs[0].dataset, example["name"], photographs)
+    figure, axes = plt.subplots(1, 2, figsize=(10, 5.4))
+    for ax, (kind, title) in zip(axes, {"true": "labelled", "found": row.name}.items()):
+        canvas(ax, example["size"], title, image)
+        for name, dots in example["dots"][kind].items():
+            ax.scatter(*np.reshape(dots, (-1, 2)).T, s=22, edgecolors="white", linewidths=0.5, label=name)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+
+
 def _draw_outcome(ax: Axes, row: Row, title: str, photographs: bool) -> None:
     example = (row.first_record or {})["example"]
     found, true = (np.reshape(example["boxes"][key], (-1, 4)) for key in (row.output, "true"))

@@ -91,6 +91,11 @@ class Run(ABC):
         }
 
 
+def images_to_test_on(name: str) -> list[Sample]:
+    """For a run that also looks at another data set than its own."""
+    return load_dataset(name).parts["test"]
+
+
 def _digest(plain: object) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:10]
 

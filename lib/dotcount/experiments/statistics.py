@@ -16,15 +16,25 @@ COUNT_METRICS = {"mae": metrics.mae, "rmse": metrics.rmse, "count_error": metric
 
 
 def evaluate(metric: Metric, columns: Columns) -> np.ndarray:
-    """A named metric is a count error, a figure of the run, or f1, precision or recall with `@` and a matching."""
+    """A named metric is a count error, a figure of the run, or f1, precision or recall with `@` and a matching.
+
+    After the matching may come `:` and a class, or `:mean` for the mean over the classes.
+    """
     if callable(metric):
         return metric(columns)
     if metric in COUNT_METRICS:
         return COUNT_METRICS[metric](columns["count"], columns["true"])
+    if metric == "marked":
+        return 100 * columns[metric].mean(-1)
     if metric in columns:
         return columns[metric]
     kind, _, matching = metric.partition("@")
-    hits, found, true = (columns[name].sum(-1) for name in (f"hits@{matching}", "found", "true"))
+    radius, colon, of_class = matching.partition(":")
+    if of_class == "mean":
+        classes = [name.removeprefix("true:") for name in columns if name.startswith("true:")]
+        return np.mean([evaluate(f"{kind}@{radius}:{name}", columns) for name in classes], axis=0)
+    names = (f"hits@{matching}", f"found{colon}{of_class}", f"true{colon}{of_class}")
+    hits, found, true = (columns[name].sum(-1) for name in names)
     if kind == "f1":
         return metrics.f1(hits, found, true)
     return 100 * hits / np.maximum({"precision": found, "recall": true}[kind], 1)

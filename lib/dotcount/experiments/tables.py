@@ -18,6 +18,8 @@ HEADINGS = {
     "count_error": "count error (%)",
     "ms_per_step": "ms per step",
     "fit_seconds": "seconds to fit",
+    "marked": "marked as unfamiliar (%)",
+    "held_out_error": "error that fit measured (%)",
     "ms": "time (ms)",
     "peer_ms": "peer's time (ms)",
     "speedup": "times as fast as the peer",
@@ -45,6 +47,8 @@ def heading(metric: str) -> str:
     if not matching:
         return HEADINGS.get(metric, metric.replace("_", " "))
     kind = "F1" if kind == "f1" else kind
+    if ":" in matching:
+        return f"{kind}, {matching.partition(':')[2]}"
     if matching == "point":
         return f"point {kind}"
     return f"{kind} within {matching[:-2]} px" if matching.endswith("px") else f"{kind} at IoU {matching}"

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, say
-from dotcount.files import PathLike, visible_files
+from dotcount.files import PathLike, as_path, not_found, visible_files
 from dotcount.formats.orientation import EXCHANGES_AXES, show_pixels
 from dotcount.formats.pixels import MAX_PIXELS, LazyRaster, Raster, as_image, check_size, missing, shown, with_missing
 from dotcount.formats.tiff import ORIENTATION_TAG, open_tiff
@@ -28,6 +28,7 @@ FOREIGN_SUFFIXES = {
 }
 MIN_SIDE = 16
 RESULTS_MARKER = ".dotcount.jsonl"  # a folder that holds this is our own output, whose overlays are not to be counted
+EVALUATION_MARKER = ".dotcount-evaluation"  # nor is any picture in a folder that holds this
 STRIP_PIXELS = 4_000_000  # copied out of Pillow at a time; all at once would take three times the image's memory
 
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below real orthomosaics; ours is checked before decoding
@@ -35,13 +36,14 @@ Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below real orthomosaics; 
 
 def find_images(path: PathLike) -> dict[str, Path]:
     """The images in a file or folder, by their path relative to it."""
-    path = Path(path)
+    path = as_path(path)
     if path.is_file():
         return {path.name: path}
     if not path.is_dir():
-        raise InputError(f"{path}: no such file or folder")
-    overlays = [marker.parent / "overlays" for marker in path.rglob(RESULTS_MARKER)]
-    files = [file for file in visible_files(path) if not any(map(file.is_relative_to, overlays))]
+        raise not_found(path)
+    ours = [marker.parent / "overlays" for marker in path.rglob(RESULTS_MARKER)]
+    ours += [marker.parent for marker in path.rglob(EVALUATION_MARKER)]
+    files = [file for file in visible_files(path) if not any(map(file.is_relative_to, ours))]
     readable = {file.with_suffix("") for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
     found, originals = {}, []
     for file in files:
@@ -63,7 +65,7 @@ def open_image(path: PathLike, channel: int | None = None) -> Raster:
 
     `channel` picks one channel or slice, counting from 0.
     """
-    path = Path(path)
+    path = as_path(path)
     with _naming_the_cause(path):
         image = open_tiff(path, channel) if path.suffix.lower() in TIFF_SUFFIXES else None
         if image is None:

@@ -1,26 +1,28 @@
 """From label files of any known format to one checked table of dots."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dotcount.errors import InputError, say
-from dotcount.files import PathLike, visible_files
+from dotcount.files import PathLike, as_path, not_found, visible_files
 from dotcount.formats.images import IMAGE_SUFFIXES, find_images, open_image
 from dotcount.formats.naming import ImageNames
 from dotcount.formats.placing import place
 from dotcount.formats.readers import READERS, read_marks
 from dotcount.formats.readers.lines import CLASS_LIST
-from dotcount.formats.readers.marks import Marks, UnknownFormat
+from dotcount.formats.readers.marks import Marks, UnknownFormat, plain_name
 
 MASK_NAME = re.compile(r"dots?\d*$|^dots[ _-]", re.IGNORECASE)
+UNCLASSIFIED = "unclassified"  # the class of a dot that has none, among others that have one
+MOST_CLASSES = 50  # a column with more values numbers the objects, or the like, and does not classify them
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,21 @@ class Labels:
         """How many dots lie exactly on an earlier one."""
         return sum(int(pd.DataFrame(marks.points).duplicated().sum()) for marks in self.marks.values())
 
+    @cached_property
+    def counted_classes(self) -> list[str]:
+        """The classes that are told apart, commonest first: none, or two and more."""
+        counts = Counter(name for marks in self.marks.values() for name in marks.class_names.tolist())
+        return [name for name, _ in counts.most_common()] if 1 < len(counts) <= MOST_CLASSES else []
+
     def to_dataframe(self) -> pd.DataFrame:
-        """The columns image, x and y. An empty image has one row with both blank."""
+        """The columns image, x and y, and class if there are several. An empty image has a row with only its name."""
         points = [marks.points if len(marks.points) else np.full((1, 2), np.nan) for marks in self.marks.values()]
         names = pd.Series(list(self.marks)).repeat([len(part) for part in points]).reset_index(drop=True)
         x, y = np.concatenate(points).T
-        return pd.DataFrame({"image": names, "x": x, "y": y})
+        table = pd.DataFrame({"image": names, "x": x, "y": y})
+        if self.counted_classes:
+            table.loc[table.x.notna(), "class"] = np.concatenate([marks.class_names for marks in self.marks.values()])
+        return table
 
     def check_images(self, channel: int | None = None) -> None:
         """Decode every labelled image, to refuse a damaged one now."""
@@ -54,6 +65,8 @@ class Labels:
     def __str__(self) -> str:
         counts = [len(marks.points) for marks in self.marks.values()]
         text = f"{sum(counts):,} dots on {len(counts):,} images ({counts.count(0)} labelled as empty)"
+        if in_part := sum(marks.parts is not None for marks in self.marks.values()):
+            text += f"; {in_part:,} of them are labelled in part"
         if self.unlabelled:
             text += f"; {self.unlabelled:,} unlabelled images are left out"
         if self.on_other_slices:
@@ -61,8 +74,10 @@ class Labels:
         if repeats := self.repeats:
             text += f"\nExact repeats of another dot: {repeats:,}. Each counts as one more object."
         if len(self.classes) > 1:
-            listed = ", ".join(f"{name or '(none)'} ({count:,})" for name, count in self.classes.items())
-            text += f"\nClasses: {listed}. Those picked with --class, or else all, are counted together."
+            listed = ", ".join(f"{name} ({count:,})" for name, count in list(self.classes.items())[:MOST_CLASSES])
+            text += f"\nClasses: {listed}."
+            if len(self.classes) > MOST_CLASSES and not self.counted_classes:
+                text += f" With {len(self.classes):,}, over the limit of {MOST_CLASSES}, they are not told apart."
         return text
 
 
@@ -73,7 +88,7 @@ def read_labels(
 
     `classes` picks some by name, and `channel` the dots on one slice of a stack, counting from 0.
     """
-    return match_labels(find_images(images), Path(labels), classes, channel=channel)
+    return match_labels(find_images(images), as_path(labels), classes, channel=channel)
 
 
 def match_labels(
@@ -125,7 +140,7 @@ def _label_files(labels: Path, images: Mapping[str, Path]) -> list[Path]:
     if labels.is_file():
         return [labels]
     if not labels.is_dir():
-        raise InputError(f"{labels}: no such file or folder")
+        raise not_found(labels)
     everything = [file for file in visible_files(labels) if file.name != CLASS_LIST]
     files = [file for file in everything if file.suffix.lower() in READERS and not file.name.endswith("mask.mat")]
     may_all_be_notes = all(file.suffix.lower() == ".txt" and not file.stem[-1].isdigit() for file in files)
@@ -182,22 +197,22 @@ def _image_not_found(marks: Marks, file: Path) -> InputError:
 def _pick_classes(
     found: dict[str, Marks], wanted: Sequence[str] | str | None, labels: Path
 ) -> tuple[dict[str, Marks], dict[str, int]]:
-    """The marks of the wanted classes, or of all, and the count of every class, in whatever letter case."""
-
-    def plain(name: str) -> str:
-        return unicodedata.normalize("NFKC", name).strip().casefold()
-
-    spellings: Counter[str] = Counter()
+    """The marks of the wanted classes, or of all, and the count of every class. Each class gets one spelling."""
+    as_written: Counter[str] = Counter()
     for marks in found.values():
-        spellings.update(marks.class_names.tolist())
+        as_written.update(marks.class_names.tolist())
     first_spelling: dict[str, str] = {}
-    counts: Counter[str] = Counter()
-    for name, count in spellings.items():
-        counts[first_spelling.setdefault(plain(name), name)] += count
+    spelling, counts = {}, Counter[str]()
+    for name, count in as_written.items():
+        tidy = " ".join(name.split()) or (UNCLASSIFIED if len(as_written) > 1 else "")
+        spelling[name] = first_spelling.setdefault(plain_name(tidy), tidy)
+        counts[spelling[name]] += count
+    if any(name != tidy for name, tidy in spelling.items()):
+        found = {name: replace(own, classes=[spelling[c] for c in own.class_names]) for name, own in found.items()}
     if not wanted:
         return found, dict(counts)
     wanted = [wanted] if isinstance(wanted, str) else wanted
-    if unknown := [name for name in wanted if plain(name) not in map(plain, counts)]:
+    if unknown := [name for name in wanted if plain_name(name) not in first_spelling]:
         raise InputError(f"{labels}: no class is called {unknown[0]}; it has {', '.join(counts) or 'no classes'}")
-    picked = [name for name in spellings if plain(name) in map(plain, wanted)]
+    picked = [first_spelling[plain_name(name)] for name in wanted]
     return {name: marks.select(np.isin(marks.class_names, picked)) for name, marks in found.items()}, dict(counts)

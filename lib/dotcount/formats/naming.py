@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from dotcount.errors import InputError
 from dotcount.formats.images import IMAGE_SUFFIXES
 
-AFFIXES = re.compile(r"^(gt|results|points|dots)[ _-]|[ _-]?(ann|results|points|dots?|mask|labels)$")
+AFFIXES = re.compile(r"^(gt|results|points|dots)[ _-]|[ _-]?(ann|results|points|dots?|mask|labels|regions?|roi)$")
 UPLOAD_PREFIX = re.compile(r"(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}-")  # Label Studio's; a date is not one
 
 

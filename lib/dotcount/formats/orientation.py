@@ -15,6 +15,12 @@ def show_points(points: np.ndarray, orientation: int, shown_size: np.ndarray) ->
     return np.where([orientation in MIRRORS_X, orientation in MIRRORS_Y], shown_size - points, points)
 
 
+def stored_points(points: np.ndarray, orientation: int, shown_size: np.ndarray) -> np.ndarray:
+    """The inverse of `show_points`."""
+    points = np.where([orientation in MIRRORS_X, orientation in MIRRORS_Y], shown_size - points, points)
+    return points[:, ::-1] if orientation in EXCHANGES_AXES else points
+
+
 def show_pixels(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in EXCHANGES_AXES:
         pixels = pixels.swapaxes(0, 1)

@@ -39,7 +39,7 @@ class Conversion:
         values = values * np.float32(self.gain) + np.float32(self.offset)
         if self.number_type.kind != "f":
             limits = np.iinfo(self.number_type)
-            values = np.rint(values).clip(limits.min, limits.max)
+            values = np.floor(values + 1e-3).clip(limits.min, limits.max)  # 8 bits saved as 16 come back exactly
         return with_missing(np.broadcast_to(values.astype(self.number_type), pixels.shape), missing(pixels))
 
     def of_levels(self, levels: Levels) -> Levels:
@@ -115,12 +115,14 @@ class Appearance:
         agreement = np.mean([one.direction for one in tones])
         direction = int(np.sign(agreement)) if abs(agreement) >= 0.7 else 0
         appearance = replace(appearance, tones=Tones(*medians), spread=float(np.median(spreads)), direction=direction)
+        return appearance, appearance.matched(samples, object_size)
 
-        matched = []
+    def matched(self, samples: Sequence[Sample], object_size: float) -> list[Sample]:
+        brought = []
         for sample in samples:
-            image, levels, _ = appearance.match(sample.image, sample.levels, object_size)
-            matched.append(replace(sample, image=image[:, :], whole=levels))
-        return appearance, matched
+            image, levels, _ = self.match(sample.image, sample.levels, object_size)
+            brought.append(replace(sample, image=image[:, :], whole=levels))
+        return brought
 
     def match(self, image: Raster, levels: Levels, object_size: float) -> tuple[Raster, Levels, list[str]]:
         """The image in the training images' colours and units, its levels in those, and any notes for the user."""

@@ -1,40 +1,60 @@
 """Which labelled pixels to train on, and which to keep back for an honest error."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from dotcount.data.sample import Sample
 
-HELD_ONE_IN = 6
+HELD_ONE_IN = 4
 LEAST_DOTS = 24  # with fewer, all are needed for training
-LEAST_IMAGES = 10  # with fewer, a strip of each is held out instead of whole images
-CUT_AFTER_SHARE = (0.78, 0.88)  # of an image's dots, counted along its longer side
+LEAST_IMAGES = 4  # with fewer, and no groups, a strip of each is held out instead of whole images
+CUT_AFTER_SHARE = (0.7, 0.8)  # of an image's dots, counted along its longer side
 LEAST_STRIP_PX = 16
 OCCUPIED_PER_EMPTY_TILE = 3  # tiles with dots are drawn at least this many times as often as those without
 
 
-def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str]:
-    """Training samples, held-out samples, and words for the latter.
+class Holdout(NamedTuple):
+    training: list[Sample]
+    held: list[Sample]
+    kind: str  # of what is held out: "groups", "images", "strips", or "" if nothing is
 
-    Whole images are held out, spread from sparse to dense; of fewer than ten, a strip of each instead.
-    """
-    labelled = sorted((sample for sample in samples if len(sample.points)), key=lambda s: (len(s.points), s.name))
-    empty = [sample for sample in samples if not len(sample.points)]
-    if sum(len(sample.points) for sample in labelled) < LEAST_DOTS:
-        return list(samples), [], ""
-    if len(labelled) >= LEAST_IMAGES:
-        number = round(len(labelled) / HELD_ONE_IN)
-        held = [labelled[int((n + 0.5) * len(labelled) / number)] for n in range(number)]
-        held += empty[2::HELD_ONE_IN]  # from the third on, since the first two teach more than they would tell
-        return [sample for sample in samples if sample not in held], held, f"{len(held)} held-out images"
-    training, held = empty, []
-    for sample in labelled:
+    def __str__(self) -> str:
+        images = f"{len({sample.name for sample in self.held})} image(s)"
+        if self.kind == "groups":
+            return f"{len({unit_of(sample) for sample in self.held})} held-out group(s) of {images}"
+        return f"held-out strips of {images}" if self.kind == "strips" else images.replace(" ", " held-out ")
+
+
+def unit_of(sample: Sample) -> tuple[str, str]:
+    """What is held out as a whole: a group, or else an image."""
+    return ("group", sample.group) if sample.group else ("image", sample.name)
+
+
+def hold_out(samples: Sequence[Sample]) -> Holdout:
+    """Whole groups or images are held out, spread from sparse to dense; of very few images, a strip of each instead."""
+    dots: dict[tuple[str, str], int] = defaultdict(int)
+    for sample in samples:
+        dots[unit_of(sample)] += len(sample.points)
+    if sum(dots.values()) < LEAST_DOTS:
+        return Holdout(list(samples), [], "")
+    labelled = sorted((unit for unit in dots if dots[unit]), key=lambda unit: (dots[unit], unit))
+    has_groups = any(sample.group for sample in samples)
+    if len(labelled) >= (2 if has_groups else LEAST_IMAGES):
+        number = max(round(len(labelled) / HELD_ONE_IN), 1)
+        chosen = {labelled[int((n + 0.5) * (len(labelled) - 1) / number)] for n in range(number)}
+        chosen |= set([unit for unit in dots if not dots[unit]][2::HELD_ONE_IN])  # the first two teach more than tell
+        training, held = [s for s in samples if unit_of(s) not in chosen], [s for s in samples if unit_of(s) in chosen]
+        return Holdout(training, held, "groups" if has_groups else "images")
+    training, held = [], []
+    for sample in samples:
         rest, *strip = _cut_off_strip(sample)
         training.append(rest)
         held += strip
-    return training, held, f"held-out strips of {len(held)} image(s)"
+    return Holdout(training, held, "strips" if held else "")
 
 
 def _cut_off_strip(sample: Sample) -> list[Sample]:

@@ -3,16 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar, get_origin, get_type_hints
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from dotcount.formats.levels import Levels
 from dotcount.learning.appearance import Appearance
-
-T = TypeVar("T")
+from dotcount.learning.classifier import Classifier
+from dotcount.learning.familiarity import Familiarity
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ class Found:
         scale = ScaleReading.joined(readings) if readings else None
         return Found(column("points"), column("scores"), column("boxes"), density, column("shares"), scale)
 
+    def counted_places(self, cell: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What the count is made of: places [N,2], what each adds, and the index of its object (K if there is none).
+
+        The places are the objects themselves, or the cells of a density map, which belong to the nearest object.
+        """
+        if self.shares is not None:
+            return self.points, self.shares, np.arange(len(self.points))
+        cells = np.argwhere(self.density > 0)
+        middles = (cells[:, ::-1] + 0.5) * cell
+        return middles, self.density[tuple(cells.T)].astype(float), KDTree(self.points).query(middles)[1]
+
     @property
     def count(self) -> float:
         return float((self.density if self.shares is None else self.shares).sum(dtype=np.float64))
@@ -75,6 +87,8 @@ class Model(ABC):
     halo: int  # the context that an object needs
     tile: int  # the side of a window that fits in memory with ease
     appearance: Appearance | None = None  # of the training images; a model of format 1 does not know it
+    familiarity: Familiarity | None = None  # nor this
+    classifier: Classifier | None = None  # if there are several classes
 
     @abstractmethod
     def find(self, pixels: np.ndarray, levels: Levels) -> Found: ...
@@ -90,15 +104,3 @@ class Model(ABC):
     @classmethod
     @abstractmethod
     def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: Any) -> Self: ...
-
-
-def from_plain(kind: type[T], plain: dict[str, Any]) -> T:
-    """The inverse of `dataclasses.asdict` after a trip through JSON. A setting that is absent takes its default."""
-    hints, values = get_type_hints(kind), dict(plain)
-    for field in fields(kind):  # type: ignore[arg-type]
-        hint = hints[field.name]
-        if field.name in values and isinstance(hint, type) and is_dataclass(hint):
-            values[field.name] = from_plain(hint, values[field.name])
-        elif field.name in values and get_origin(hint) is tuple:
-            values[field.name] = tuple(values[field.name])
-    return kind(**values)

@@ -5,10 +5,12 @@ import inspect
 import os
 from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, get_origin, get_type_hints
 
 import numpy as np
 import torch
+
+T = TypeVar("T")
 
 
 def as_plain(value: Any, *, defaults: bool = True) -> Any:
@@ -42,6 +44,18 @@ def as_plain(value: Any, *, defaults: bool = True) -> Any:
         for key, item in parts_of(value).items()
         if defaults or key not in _defaults_of(value) or plain(item) != plain(_defaults_of(value)[key])
     }
+
+
+def from_plain(kind: type[T], plain: dict[str, Any]) -> T:
+    """The inverse of `dataclasses.asdict` after a trip through JSON. A setting that is absent takes its default."""
+    hints, values = get_type_hints(kind), dict(plain)
+    for field in fields(kind):  # type: ignore[arg-type]
+        hint = hints[field.name]
+        if field.name in values and isinstance(hint, type) and is_dataclass(hint):
+            values[field.name] = from_plain(hint, values[field.name])
+        elif field.name in values and get_origin(hint) is tuple:
+            values[field.name] = tuple(values[field.name])
+    return kind(**values)
 
 
 def parts_of(value: Any) -> dict[str, Any]:

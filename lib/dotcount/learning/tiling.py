@@ -10,7 +10,7 @@ from tqdm import tqdm
 from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
 from dotcount.formats.pixels import Raster, missing, shown
-from dotcount.formats.regions import Region
+from dotcount.formats.regions import Mask
 from dotcount.learning.model import Found, Model
 
 MAX_DENSITY_CELLS = 16_000_000  # the density map of a larger image is summed into coarser cells
@@ -52,7 +52,7 @@ def find_all(model: Model, image: Raster, region: Area | None, levels: Levels) -
 
 
 def find_in(model: Model, sample: Sample) -> Found:
-    region = None if sample.mask is None else Region(sample.mask)
+    region = None if sample.mask is None else Mask(sample.mask)
     return find_all(model, sample.dots_only().image, region, sample.levels)[0]
 
 

@@ -1,5 +1,6 @@
 """What every reader yields. Readers only translate and declare; `placing.py` puts the dots on their image."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -33,6 +34,10 @@ class NotAnObject(InputError):
         super().__init__(f"{path}: a {kind} is not read as one object; use points, boxes, ellipses or polygons")
 
 
+class NothingFinished(InputError):
+    """A table of dots in which all labelling is still under way."""
+
+
 @dataclass(eq=False)
 class Marks:
     """The objects that one file gives for one image. None at all means that the image is labelled as empty."""
@@ -48,6 +53,8 @@ class Marks:
     shift_px: np.ndarray | None = None  # [K], to add to x and y once they are in pixels
     size: tuple[Any, Any] | None = None  # the width and height that the file believes the image to have
     image_hint: str | None = None  # a name that goes stale, so counts only if the file is named after no image
+    parts: np.ndarray | None = None  # [P,4], the rectangles that are labelled, if not the whole image is
+    group: str = ""  # the plate, patient or site that the file gives for the image
 
     @classmethod
     def of_shapes(cls, image: str | None, shapes: Iterable[Shape], **more: Any) -> "Marks":
@@ -92,6 +99,11 @@ def slice_numbers(positions: np.ndarray) -> np.ndarray:
     """One number for each position [K,D] along a stack's axes. In a stack with one axis, it is the position itself."""
     positions = positions.astype(int)
     return np.ravel_multi_index(tuple(positions.T), positions.max(axis=0, initial=0) + 1)
+
+
+def plain_name(name: str) -> str:
+    """What two spellings of a class's, region's or group's name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def read_text(path: Path) -> str:

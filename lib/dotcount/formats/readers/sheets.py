@@ -10,8 +10,9 @@ import pandas as pd
 from dotcount.errors import InputError
 from dotcount.formats.readers import imagej
 from dotcount.formats.readers.lines import read_lines
-from dotcount.formats.readers.marks import Marks, UnknownFormat, read_text
-from dotcount.formats.readers.table import BOX, CLASS, DOT, NAPARI, Table, find_table
+from dotcount.formats.readers.marks import Marks, NothingFinished, UnknownFormat, read_text
+from dotcount.formats.readers.progress import finished_marks, read_progress
+from dotcount.formats.readers.table import BOX, CLASS, DOT, GROUP, NAPARI, Table, find_table
 from dotcount.formats.spreadsheet import unguard
 
 SIZE = (("width", "w", "boxwidth", "bboxwidth"), ("height", "h", "boxheight", "bboxheight"))
@@ -51,7 +52,8 @@ def _read_other(table: Table) -> Iterator[Marks]:
     _check_other_columns(table, marks, images)
     class_column = table.column(*CLASS)
     if class_column is not None and class_column != image_column:
-        marks.classes = table.text(class_column).to_numpy()
+        names = table.text(class_column)
+        marks.classes = names.map({name: unguard(name) for name in names.unique()}).to_numpy()
     image_sizes = _image_sizes(table, marks)
     for part in _by_image(table, marks, images):
         if image_sizes is not None and part.lines is not None and len(part.lines):
@@ -143,6 +145,16 @@ def _by_image(table: Table, marks: Marks, images: pd.Series | None) -> Iterator[
         return
     if (nameless := (images == "") & has_dot).any():
         raise table.error(nameless.idxmax(), "a dot with no image name")
+    progress, group_column = read_progress(table), table.column(*GROUP)
+    groups = None if group_column is None else table.text(group_column).to_numpy()
+    finished = 0
     for name, rows in images.groupby(images, sort=False).indices.items():
-        if name:
-            yield replace(marks.select(rows[has_dot[rows]]), image=unguard(str(name)))
+        own: Marks | None = replace(marks.select(rows[has_dot[rows]]), image=unguard(str(name)))
+        if own and progress is not None:
+            own = finished_marks(table, own, progress.iloc[rows])
+        if own and name:
+            named = set() if groups is None else set(groups[rows]) - {""}
+            finished += 1
+            yield replace(own, group=named.pop() if len(named) == 1 else "")  # several are groups of objects
+    if progress is not None and not finished:
+        raise NothingFinished(f"{table.path}: no image or part is finished yet; mark those that are fully labelled")

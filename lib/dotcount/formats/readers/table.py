@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,7 @@ IMAGE = (
     "imageid",
 )
 CLASS = ("class", "classname", "label", "labels", "category", "species", "type", "counter")
+GROUP = ("group", "patient", "patientid", "plate", "plateid", "slide", "site")
 DOT = (("x", "xpx", "xpixel", "xpixels"), ("y", "ypx", "ypixel", "ypixels"))
 BOX = (("x1", "xmin"), ("y1", "ymin"), ("x2", "xmax"), ("y2", "ymax"))
 NAPARI = (("axis1",), ("axis0",))
@@ -121,14 +123,17 @@ class Table:
         )
 
 
-def find_table(path: Path, text: str) -> Table | None:
-    """The table below the first row that has the headings of coordinates, if a row has."""
+def find_table(
+    path: Path, text: str, kinds: Sequence[Headings] = (DOT, BOX, NAPARI), *, headings_only: bool = False
+) -> Table | None:
+    """The table below the first row that has the headings of one of these kinds, if a row has."""
     for line, row in enumerate(text[:MAX_TITLE_CHARACTERS].split("\n")[:MAX_TITLE_LINES], start=1):
         for separator in SEPARATORS:
             headings = [cell.strip() for cell in next(csv.reader([row], delimiter=separator, skipinitialspace=True))]
             plain = set(map(_plain, headings))
-            if any(all(plain.intersection(names) for names in wanted) for wanted in (DOT, BOX, NAPARI)):
-                return Table(path, row, headings, separator, _read_cells(path, text, line, headings, separator))
+            if any(all(plain.intersection(names) for names in wanted) for wanted in kinds):
+                cells = pd.DataFrame() if headings_only else _read_cells(path, text, line, headings, separator)
+                return Table(path, row, headings, separator, cells)
     return None
 
 
