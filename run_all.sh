@@ -32,7 +32,7 @@ is_ready() {
   "$1" -c '
 import os, sys
 from importlib.util import find_spec
-specs = [find_spec(name) for name in "dotcount torch papermill nbconvert seaborn distributed hypothesis mypy".split()]
+specs = [find_spec(name) for name in "dotcount torch papermill nbconvert seaborn distributed hypothesis mypy anywidget shapely playwright".split()]
 sys.exit(not (all(specs) and os.path.samefile(specs[0].origin, "lib/dotcount/__init__.py")))' 2>/dev/null
 }
 

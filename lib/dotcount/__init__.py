@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from dotcount.counter.counter import Counter, load
     from dotcount.counter.evaluation import Evaluation, evaluate
     from dotcount.counter.fitting import fit
+    from dotcount.counter.overlay import draw_labels
     from dotcount.counter.result import Result
+    from dotcount.counter.widget.widget import label as label
     from dotcount.errors import InputError
     from dotcount.formats.labels import read_labels
 
@@ -23,6 +25,7 @@ __all__ = [
     "Result",
     "SelfCorrectionLoss",
     "adaptive_dilated_conv2d",
+    "draw_labels",
     "evaluate",
     "fit",
     "load",
@@ -39,8 +42,10 @@ _HOMES = {
     "Result": "counter.result",
     "SelfCorrectionLoss": "adscnet.self_correction",
     "adaptive_dilated_conv2d": "adscnet.adaptive_conv",
+    "draw_labels": "counter.overlay",
     "evaluate": "counter.evaluation",
     "fit": "counter.fitting",
+    "label": "counter.widget.widget",  # not in __all__, since it needs the extra `notebooks`
     "load": "counter.counter",
     "read_labels": "formats.labels",
 }
@@ -53,4 +58,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

@@ -15,6 +15,10 @@ NAMES_SHOWN = 5
 class InputError(ValueError):
     """Something the user can mend. The message names the file and the cause; the command line shows nothing else."""
 
+    def _render_traceback_(self) -> list[str]:
+        """Nor does a notebook."""
+        return [f"InputError: {self}"]
+
 
 def say(message: str) -> None:
     """Print a message above any progress bar."""

@@ -11,7 +11,9 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
 from dotcount.counter import model_file
@@ -20,7 +22,8 @@ from dotcount.counter.fanout import fan_out
 from dotcount.counter.geojson import for_maps, for_qupath
 from dotcount.counter.journal import Entry
 from dotcount.counter.report import Report
-from dotcount.counter.results_folder import ResultsFolder, locked
+from dotcount.counter.result import picture_html
+from dotcount.counter.results_folder import ResultsFolder, file_named_after, locked
 from dotcount.counter.tables import REGIONS_TABLE, entry_of
 from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, is_out_of_memory, say
 from dotcount.files import PathLike, as_path, file_digest, file_stamp
@@ -34,6 +37,7 @@ from dotcount.learning.devices import pick_device
 from dotcount.learning.model import Model
 
 THREADS = 2  # one can decode or draw while the other counts
+GALLERY_PX = 1000
 EACH_ITS_OWN = "one for each image"  # stands for the region in a job
 
 
@@ -83,9 +87,32 @@ class FolderResult:
         """One row per image and region, if they have names or each image has its own."""
         return read_csv(self.folder / REGIONS_TABLE)
 
+    def overlays(self, number: int = 4) -> "Gallery":
+        """Some of the overlays for a notebook: those with a note first, then from few objects to many."""
+        counts = self.to_dataframe().sort_values("count")
+        spread = counts.iloc[np.linspace(0, len(counts) - 1, min(number, len(counts))).round().astype(int)]
+        noted = counts[counts.note != ""].head(max(number // 2, 1))
+        chosen = pd.concat([noted, spread]).drop_duplicates("image").head(number)
+        paths = [file_named_after(name, self.folder / "overlays", ".jpg") for name in chosen.image]
+        captions = (chosen.image + " " + chosen.note).str.strip()
+        return Gallery({caption: path for caption, path in zip(captions, paths) if path.exists()})
+
     def _repr_html_(self) -> str:
         problems = "".join(f"<p>Not counted: {escape(why)}</p>" for why in self.failed.values())
         return self.to_dataframe().to_html(index=False, max_rows=20) + problems
+
+
+@dataclass(frozen=True)
+class Gallery:
+    pictures: dict[str, Path]  # by their captions
+
+    def _repr_html_(self) -> str:
+        figures = []
+        for caption, path in self.pictures.items():
+            with Image.open(path) as picture:
+                picture.thumbnail((GALLERY_PX, GALLERY_PX))
+                figures.append(f"<div>{picture_html(picture, caption)}<p>{escape(caption)}</p></div>")
+        return f'<div style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px">{"".join(figures)}</div>'
 
 
 def count_folder(

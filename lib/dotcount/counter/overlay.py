@@ -7,11 +7,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import shapely
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from dotcount.errors import InputError, first_few
+from dotcount.formats.images import open_image
+from dotcount.formats.labels import Labels
 from dotcount.formats.levels import Levels
 from dotcount.formats.pixels import Raster, pieces, shown
-from dotcount.formats.regions import Region
+from dotcount.formats.regions import Polygons, Region
 
 OVERLAY_SIDE = 4096  # larger images are shown reduced
 PALETTE = ("#ffff00", "#00ffff", "#ff00ff", "#00ff00", "#ff2000", "#0040ff", "#ff9000", "#ffffff", "#9000ff", "#00a060")
@@ -117,6 +121,24 @@ class Overlay:
             if colour:
                 self.pen.circle((left + 0.35 * self.font_px, middle), 0.35 * self.font_px, colour)
             self.pen.text((left + (self.font_px if colour else 0), middle), text, "white", font, "lm")
+
+
+def draw_labels(labels: Labels, image: str | None = None, channel: int | None = None, side: int = 1000) -> Image.Image:
+    """One of the images that `read_labels` read, by default the one with most dots, with those dots."""
+    image = image or max(labels.marks, key=lambda name: len(labels.marks[name].points))
+    if image not in labels.marks:
+        raise InputError(f"{image} has no labels; those that have are {first_few(list(labels.marks))}")
+    marks, pixels = labels.marks[image], open_image(labels.paths[image], channel)
+    overlay, names = Overlay(pixels, Levels.of(pixels), side), labels.counted_classes
+    legend: list[Entry] = []
+    for name, colour in zip(names or ["dots"], overlay.colours(len(names) or 1)):
+        points = marks.points[marks.class_names == name] if names else marks.points
+        overlay.dots(points, colour)
+        legend.append((f"{name}: {len(points):,}", colour))
+    if marks.parts is not None:
+        overlay.outline(Polygons(shapely.box(*marks.parts.T), image))
+    overlay.legend(legend)
+    return overlay.picture
 
 
 def _short(text: str) -> str:

@@ -125,4 +125,4 @@ class Result:
 def picture_html(picture: Image.Image, description: str) -> str:
     picture.save(content := io.BytesIO(), "JPEG", quality=88, subsampling=0)
     source = "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
-    return f'<img src="{source}" alt="{escape(description)}" style="min-width: 400px">'
+    return f'<img src="{source}" alt="{escape(description)}" style="min-width: min(400px, 100%); max-width: 100%">'

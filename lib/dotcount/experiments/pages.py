@@ -3,6 +3,7 @@
 A page is the notebook itself and an HTML copy without its code. It goes into the folder of the scale that it shows.
 """
 
+import os
 import sys
 from html import escape
 from pathlib import Path
@@ -23,6 +24,7 @@ img { max-width: 100%; height: auto }
 pre { overflow-x: auto }
 .anchor-link { display: none }
 """
+WIDGET = "application/vnd.jupyter.widget-view+json"
 BACK = "[All results](../../README.md)"
 
 
@@ -36,7 +38,12 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
         cell.metadata = {"tags": cell.metadata.get("tags", [])}  # papermill's times would change the file on every run
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    notebook.metadata.pop("papermill", None)
+            for output in cell.outputs:
+                output.get("data", {}).pop(WIDGET, None)  # it needs a kernel, so its plain text is shown
+                if "text" in output:
+                    output.text = output.text.replace(f"{REPOSITORY}{os.sep}", "")
+    for key in ("papermill", "widgets"):
+        notebook.metadata.pop(key, None)
     opening = [BACK] if default_scale != "demo" else []
     title, _, question = notebook.cells[0].source.partition("\n")
     answer = f"**Answer.** {page.answer}" if page.answer else ""

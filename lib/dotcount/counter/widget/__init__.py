@@ -1,0 +1,1 @@
+"""Clicking and correcting dots inside a notebook."""
