@@ -24,6 +24,10 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 TARGETS = np.array([(150, 140), (2210, 901), (1203, 1702)])  # single red pixels of a large, EXIF-turned image
+IS_SHARP_AT = """([x, y]) => {
+  const { factor, corner, bitmap } = document.querySelector(".dotcount").editor.picture.layers[1] ?? {};
+  return factor === 1 && x > corner[0] && x < corner[0] + bitmap.width && y > corner[1] && y < corner[1] + bitmap.height
+}"""
 # The middle of the red pixel that is drawn nearest to a place on the page.
 FIND_RED = """([nearX, nearY]) => {
   const canvas = document.querySelector(".dc-frame canvas"), box = canvas.getBoundingClientRect();
@@ -33,7 +37,8 @@ FIND_RED = """([nearX, nearY]) => {
     const x = box.left + ((n % width) + 0.5) * box.width / width;
     const y = box.top + (Math.floor(n / width) + 0.5) * box.height / canvas.height;
     const red = data[4 * n] - data[4 * n + 1];
-    if (red > 20 && Math.hypot(x - nearX, y - nearY) < 80) [sumX, sumY, total] = [sumX + red * x, sumY + red * y, total + red];
+    if (red < 20 || Math.hypot(x - nearX, y - nearY) > 80) continue;
+    [sumX, sumY, total] = [sumX + red * x, sumY + red * y, total + red];
   }
   return total ? [sumX / total, sumY / total] : null;
 }"""
@@ -151,11 +156,7 @@ def test_clicks_land_within_half_a_pixel_and_survive_a_restart(tab, folder):
         until(lambda: own.place((0, 0))[0] < start[0] - 200)  # noqa: B023
         middle = page.locator(".dc-frame").bounding_box()
         own.drag(start, (middle["x"] + 300, middle["y"] + 200))
-        page.wait_for_function(
-            "([x, y]) => { const w = document.querySelector('.dotcount').editor.picture.layers[1]; return w?.factor === 1"
-            " && x > w.corner[0] && x < w.corner[0] + w.bitmap.width && y > w.corner[1] && y < w.corner[1] + w.bitmap.height }",
-            arg=target,
-        )
+        page.wait_for_function(IS_SHARP_AT, arg=target)
         page.mouse.click(*page.wait_for_function(FIND_RED, arg=list(own.place(target))).json_value())
     clicked = own.saved()[["x", "y"]].to_numpy()
     assert np.abs(clicked - (TARGETS + 0.5)).max() < 0.5

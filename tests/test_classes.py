@@ -61,7 +61,7 @@ def test_classes_survive_saving_and_tiling(counter, tmp_path, monkeypatch):
     counter.save(tmp_path / "m.safetensors")
     loaded = dotcount.load(tmp_path / "m.safetensors", "cpu")
     assert (loaded.predict(NEW.image).classes == whole).all() and repr(loaded) == repr(counter)
-    monkeypatch.setattr(classifier, "TILE_PX", 128)
+    monkeypatch.setattr(classifier, "TILE_BLOCKS", 4)
     assert np.mean(loaded.predict(NEW.image).classes == whole) > 0.97
 
 

@@ -148,7 +148,7 @@ def _classes(model: Model, view: View, counted: Counted) -> np.ndarray | None:
         return None
     picture = view.picture if counted.magnification == 1 else resized(view.picture, 1 / counted.magnification)
     factors = np.divide(picture.shape[1::-1], view.picture.shape[1::-1])
-    return model.classifier.classes_of(picture, (counted.found.points - view.corner) * factors)
+    return model.classifier.classes_of(picture, view.levels, (counted.found.points - view.corner) * factors)
 
 
 def _unfamiliarity(model: Model, view: View, region: Region | None, object_size: float) -> list[str]:

@@ -14,8 +14,9 @@ from dotcount.counter.budget import CLASSIFIER_MINUTES, DETECTOR_MINUTES, Budget
 from dotcount.counter.crowd import CrowdModel, fit_crowd, train_crowd_on
 from dotcount.data.sample import Sample
 from dotcount.detector.model import Detector, DetectorRecipe
-from dotcount.learning.classifier import Classifier, ClassifierRecipe, Scaling
+from dotcount.learning.classifier import Classifier, ClassifierRecipe
 from dotcount.learning.model import Model
+from dotcount.learning.rescaling import Rescaling
 from dotcount.learning.training import Schedule
 from dotcount.sod.pipeline import SuperpixelModel
 
@@ -79,8 +80,8 @@ class Stages:
             model.classifier.learn(samples, schedule, seed, self.budget.seconds_left())
 
     def _new_classifier(self, samples: Sequence[Sample], share: float, seconds: float) -> Classifier:
-        scaling = Scaling.learn(samples, self.class_recipe.working_size / self.object_size)
-        classifier = Classifier(self.classes, self.class_recipe, scaling, self.device)
+        rescaling = Rescaling.learn(samples, self.class_recipe.working_size / self.object_size)
+        classifier = Classifier(self.classes, self.class_recipe, rescaling, self.device)
         classifier.learn(samples, self._schedule(self.class_recipe.schedule, share), self.budget.seed, seconds)
         return classifier
 

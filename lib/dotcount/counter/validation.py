@@ -63,7 +63,7 @@ def score_classes(model: Model, found: Sequence[Found], split: Holdout, radius_p
     """Each class as if it were the only one."""
     if model.classifier is None:
         return {}
-    classes = [model.classifier.classes_of(sample.image, own.points) for own, sample in zip(found, split.held)]
+    classes = [model.classifier.classes_of(s.image, s.levels, own.points) for own, s in zip(found, split.held)]
     shared_out = []
     for own in found:
         _, weights, owners = own.counted_places(model.cell)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,8 @@ class Method(Protocol):
     ) -> Fitted: ...
 
 
-class Detections(NamedTuple):
+@dataclass(frozen=True)
+class Detections:
     points: np.ndarray
     boxes: np.ndarray
     count: float

@@ -94,6 +94,7 @@ class Appearance:
     tones: Tones = Tones(0, 0, 0)  # the medians over the images
     spread: float = 0.0
     direction: int = 0  # that of the objects, if nearly all images agree
+    some_grey: bool = False  # whether grey images were among the coloured ones
 
     @classmethod
     def learn(cls, samples: Sequence[Sample], object_size: float) -> tuple[Self, list[Sample]]:
@@ -103,7 +104,8 @@ class Appearance:
         typical = [sample for sample in labelled if sample.image.dtype.name == number_type]
         pixels = np.concatenate([sample.levels.sample[::16] for sample in typical]).astype(float)
         monochrome = _off_line(pixels) <= 0.03 * pixels.std(0).max()
-        appearance = cls(number_type, bool(monochrome), _only_channel(pixels) if monochrome else None)
+        stain, some_grey = _only_channel(pixels) if monochrome else None, any(_is_grey(s.levels) for s in labelled)
+        appearance = cls(number_type, bool(monochrome), stain, some_grey=some_grey)
 
         tones, spreads = [], []
         for sample in typical:
@@ -158,9 +160,9 @@ class Appearance:
 
     def _to_grey(self, levels: Levels) -> tuple[Conversion, list[str]]:
         pixels, unchanged = levels.sample, Conversion(levels.sample.dtype)
-        is_grey = bool((pixels == pixels[:, :1]).all())
+        is_grey = _is_grey(levels)
         if not self.monochrome:
-            lost_colour = is_grey and levels.spread > 0
+            lost_colour = is_grey and levels.spread > 0 and not self.some_grey
             return unchanged, ["unfamiliar: a grey image, but the training images had colour"] if lost_colour else []
         if is_grey:
             return unchanged, []
@@ -214,6 +216,10 @@ class Appearance:
         lowest = gain * tones.below if np.dtype(self.number_type).kind == "u" else -math.inf
         highest = 255 - gain * tones.above if is_8_bit else math.inf
         return gain, min(max(usual.background, lowest), highest) - gain * tones.background
+
+
+def _is_grey(levels: Levels) -> bool:
+    return bool((levels.sample == levels.sample[:, :1]).all())
 
 
 def _off_line(pixels: np.ndarray) -> float:

@@ -1,7 +1,8 @@
 """Naming the class of objects that have been found already, by any method.
 
-It is a network of its own. The detector learns to ignore size, colour and brightness, which are often just what
-classes differ in; and it sees little round an object, where a cell's neighbours tell much about its kind.
+It is a network of its own, so that it serves every method, and because the detector sees too little round an object:
+a cell's neighbours tell much about its kind. Colours are taken against each image's own background and contrast, or
+another laboratory's stain would shift the classes.
 """
 
 import copy
@@ -18,15 +19,16 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dotcount.data.sample import Sample
+from dotcount.formats.levels import Levels
 from dotcount.formats.pixels import Raster, shown
 from dotcount.learning.backbones import fold_batch_norm, make_backbone
 from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, mixed_precision, to_device
+from dotcount.learning.rescaling import Rescaling
 from dotcount.learning.settings import from_plain
 from dotcount.learning.training import Schedule, train
 
-TILE_PX, HALO_PX = 768, 64  # at the working size
-LARGEST_INPUT = 6  # in standard deviations of the training images
+TILE_BLOCKS, HALO_BLOCKS = 24, 2
 MOST_REPEATS = 30  # how many times more often a crop is placed on an object of the rarest class
 NO_CLASS = -100  # pads a batch; the loss passes over it
 
@@ -42,33 +44,12 @@ class ClassifierRecipe:
     schedule: Schedule = Schedule(
         steps=500, batch=8, learning_rate=3e-3, backbone_rate=0.35, weight_decay=0.1, settling=0.05
     )
-    augmentation: Augmentation = Augmentation(zoom=0.1, stretch=0.1, rotate=True, gain=0.2, tint=0.04, focus=1.0)
+    augmentation: Augmentation = Augmentation(
+        zoom=0.15, stretch=0.1, rotate=True, gain=0.3, tone=0.3, tint=0.1, focus=1.0
+    )
 
     def lasting(self, steps: int) -> Self:
         return replace(self, schedule=replace(self.schedule, steps=steps))
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """The same for every image, so that a dim or a pale object stays so."""
-
-    zoom: float
-    mean: tuple[float, ...]
-    deviation: float
-
-    @classmethod
-    def learn(cls, samples: Sequence[Sample], zoom: float) -> Self:
-        pixels = np.concatenate([sample.levels.sample[::8] for sample in samples]).astype(float)
-        spread = np.median([sample.levels.spread for sample in samples if len(sample.points)])
-        return cls(zoom, tuple(pixels.mean(0).tolist()), float(max(pixels.std(0).max(), spread / 3, 1e-6)))
-
-    def __call__(self, pixels: np.ndarray, device: torch.device) -> tuple[Tensor, np.ndarray]:
-        """[1,3,H,W], and the factors by which x and y have grown."""
-        size = np.array(pixels.shape[1::-1])
-        width, height = np.maximum(np.round(size * self.zoom), 1).astype(int).tolist()
-        image = to_device((pixels - np.array(self.mean, np.float32)).astype(np.float32), device).permute(2, 0, 1)[None]
-        image = F.interpolate(image, (height, width), mode="bilinear", antialias=self.zoom < 0.6)
-        return image.div_(self.deviation).clamp_(-LARGEST_INPUT, LARGEST_INPUT), (width, height) / size
 
 
 class ClassNet(nn.Module):
@@ -96,11 +77,11 @@ class Classifier:
         self,
         names: Sequence[str],
         recipe: ClassifierRecipe,
-        scaling: Scaling,
+        rescaling: Rescaling,
         device: torch.device,
         pretrained: bool = True,
     ) -> None:
-        self.names, self.recipe, self.scaling, self.device = list(names), recipe, scaling, device
+        self.names, self.recipe, self.rescaling, self.device = list(names), recipe, rescaling, device
         self.network = ClassNet(recipe, len(names), pretrained).eval()
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -110,9 +91,8 @@ class Classifier:
         classes = [self.indices(sample) for sample in samples]
         counts = np.bincount(np.concatenate(classes), minlength=len(self.names)).clip(min=1)
         weights = np.minimum((counts.max() / counts) ** self.recipe.rarity, MOST_REPEATS)
-        scaled = [self.scaling(sample.image, self.device) for sample in samples]
-        dots = [np.column_stack([s.points * zoom, own]) for s, (_, zoom), own in zip(samples, scaled, classes)]
-        crops = _ClassCrops([image[0].permute(1, 2, 0) for image, _ in scaled], dots, weights, self.recipe, seed)
+        dots = [np.column_stack([sample.points * self.rescaling.zoom, own]) for sample, own in zip(samples, classes)]
+        crops = _ClassCrops(self.rescaling.for_training(samples, self.device), dots, weights, self.recipe, seed)
         class_weights = to_device(weights.astype(np.float32), self.device)
 
         def step(progress: float) -> dict[str, Tensor]:
@@ -132,36 +112,30 @@ class Classifier:
         return np.array([self.names.index(name) for name in np.asarray(sample.classes)], int)
 
     @torch.no_grad()
-    def log_odds(self, image: Raster, points: np.ndarray) -> np.ndarray:
-        """[K,classes]. Only the tiles that hold a point are read."""
-        tile_px, halo_px = (math.ceil(length / self.scaling.zoom) for length in (TILE_PX, HALO_PX))
-        log_odds = np.zeros((len(points), len(self.names)), np.float32)
-        pixels = np.clip(points, 0, np.subtract(image.shape[1::-1], 1))
+    def classes_of(self, image: Raster, levels: Levels, points: np.ndarray) -> np.ndarray:
+        """[K], the name of each point's class. Only the tiles that hold a point are read."""
+        tile_px, halo_px = TILE_BLOCKS * self.rescaling.align, HALO_BLOCKS * self.rescaling.align
+        pixels, chosen = np.clip(points, 0, np.subtract(image.shape[1::-1], 1)), np.zeros(len(points), int)
         tiles, tile_of = np.unique(pixels // tile_px, axis=0, return_inverse=True)
         for n, corner in enumerate(tiles.astype(int) * tile_px):
             (x1, y1), (x2, y2) = np.maximum(corner - halo_px, 0), corner + tile_px + halo_px
-            window, zoom = self.scaling(shown(image[y1:y2, x1:x2]), self.device)
-            places = to_device(((points[tile_of == n] - (x1, y1)) * zoom).astype(np.float32), self.device)
-            window = window.to(fast_dtype(self.device), memory_format=torch.channels_last)
-            log_odds[tile_of == n] = self._streamlined(window, places[None])[0].cpu().numpy()
-        return log_odds
-
-    def classes_of(self, image: Raster, points: np.ndarray) -> np.ndarray:
-        """[K], the name of each point's class."""
-        return np.array(self.names, object)[self.log_odds(image, points).argmax(1)]
+            window = self.rescaling(shown(image[y1:y2, x1:x2]), levels, self.device).to(fast_dtype(self.device))
+            places = ((points[tile_of == n] - (x1, y1)) * self.rescaling.zoom).astype(np.float32)
+            chosen[tile_of == n] = self._streamlined(window, to_device(places, self.device)[None])[0].argmax(1).tolist()
+        return np.array(self.names, object)[chosen]
 
     @cached_property
     def _streamlined(self) -> ClassNet:
         return cast(ClassNet, fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device)))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        settings = {"names": self.names, "recipe": asdict(self.recipe), "scaling": asdict(self.scaling)}
+        settings = {"names": self.names, "recipe": asdict(self.recipe), "rescaling": asdict(self.rescaling)}
         return settings, self.network.state_dict()
 
     @classmethod
     def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
-        recipe, scaling = from_plain(ClassifierRecipe, settings["recipe"]), from_plain(Scaling, settings["scaling"])
-        classifier = cls(settings["names"], recipe, scaling, device, pretrained=False)
+        recipe = from_plain(ClassifierRecipe, settings["recipe"])
+        classifier = cls(settings["names"], recipe, Rescaling(**settings["rescaling"]), device, pretrained=False)
         classifier.network.load_state_dict(weights)
         return classifier
 
