@@ -18,7 +18,7 @@ from dotcount.learning.classifier import ClassifierRecipe
 from PIL import ImageColor
 from typer.testing import CliRunner
 
-NAMES = {"brown": "brown", "blue": "=1+1", "green": "rare, <b>"}
+NAMES = {"kind A": "brown", "kind B": "=1+1", "kind C": "rare, <b>"}
 NEW = draw_scene(replace(CLASSES, side=320, objects=(90, 90)), 100)
 
 

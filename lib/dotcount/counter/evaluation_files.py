@@ -32,12 +32,18 @@ def counts_plot(compared: Mapping[str, Comparison], trained_on: Collection[str])
     """A panel for all objects, and one for each class."""
     from matplotlib.figure import Figure  # slow to import
 
+    class Plot(Figure):
+        def _repr_png_(self) -> bytes:
+            """A notebook shows a plain figure only once pyplot has drawn one."""
+            self.savefig(content := io.BytesIO(), format="png", dpi=90)
+            return content.getvalue()
+
     panels = {"all objects": {name: one.counts for name, one in compared.items()}}
     for image, one in compared.items():
         for name, counts in list(one.by_class.items())[: MOST_PANELS - 1]:
             panels.setdefault(f"class {name}", {})[image] = counts
     across, down = min(len(panels), PANELS_ACROSS), math.ceil(len(panels) / PANELS_ACROSS)
-    figure = Figure((3.6 * across + 0.4, 3.8 * down), layout="constrained")
+    figure = Plot((3.6 * across + 0.4, 3.8 * down), layout="constrained")
     for n, (title, counts_of) in enumerate(panels.items(), 1):
         ax = figure.add_subplot(down, across, n)
         top = 1.05 * max(np.max(list(counts_of.values())), 1)

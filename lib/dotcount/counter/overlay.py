@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from dotcount.errors import InputError, first_few
 from dotcount.formats.images import open_image
@@ -19,9 +19,11 @@ from dotcount.formats.regions import Polygons, Region
 
 OVERLAY_SIDE = 4096  # larger images are shown reduced
 PALETTE = ("#ffff00", "#00ffff", "#ff00ff", "#00ff00", "#ff2000", "#0040ff", "#ff9000", "#ffffff", "#9000ff", "#00a060")
+WHITE = "#ffffff"
 LUMA = np.array([0.3, 0.59, 0.11])
 CLOSEST_SHARE = 0.05  # a colour stands out as far as it lies from the nearest share of an image's pixels
 LEAST_FONT_PX, FONTS_PER_SIDE = 10, 55
+LEAST_SHOWN_PX = 400  # a smaller picture of labels is enlarged
 LONGEST_NAME = 32
 MOST_LEGEND_LINES = 13
 
@@ -68,7 +70,9 @@ class Overlay:
         self.marked = [np.zeros((0, 2))]  # which the legend keeps clear of
 
     def colours(self, number: int) -> list[str]:
-        return standing_out(self.levels.unit(self.levels.sample[::16]), number)
+        """Not white, which is for outlines."""
+        colours = standing_out(self.levels.unit(self.levels.sample[::16]), 2 * number)
+        return [colour for colour in colours if colour != WHITE][:number]
 
     def boxes(self, boxes: np.ndarray, colour: str) -> None:
         for x1, y1, x2, y2 in (boxes / self.factor).tolist():
@@ -138,7 +142,7 @@ def draw_labels(labels: Labels, image: str | None = None, channel: int | None = 
     if marks.parts is not None:
         overlay.outline(Polygons(shapely.box(*marks.parts.T), image))
     overlay.legend(legend)
-    return overlay.picture
+    return ImageOps.scale(overlay.picture, math.ceil(LEAST_SHOWN_PX / max(overlay.picture.size)))
 
 
 def _short(text: str) -> str:

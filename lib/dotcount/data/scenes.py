@@ -11,7 +11,7 @@ from dotcount.data.metrics import centres
 from dotcount.data.sample import Sample
 
 # Each class's contrast in red, green and blue.
-INKS = {"brown": (0.7, 1.0, 1.2), "blue": (1.2, 1.0, 0.6), "green": (1.2, 0.7, 1.2)}
+INKS = {"kind A": (0.7, 1.0, 1.2), "kind B": (1.2, 1.0, 0.6), "kind C": (1.2, 0.7, 1.2)}
 FINE = 3  # scenes are drawn this many times too large and then shrunk, for smooth edges
 
 
@@ -47,7 +47,7 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
     canvas = Image.fromarray(hills.astype(np.uint8)).resize((side, side), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(canvas)
 
-    def ink(strength: float, name: str = "brown") -> tuple[int, ...]:
+    def ink(strength: float, name: str = "kind A") -> tuple[int, ...]:
         return tuple(np.clip(background + scene.contrast * strength * np.array(INKS[name]), 0, 255).astype(int))
 
     for start in random.uniform(0, side, (scene.clutter, 2)):
@@ -66,7 +66,7 @@ def draw_scene(scene: Scene, seed: int) -> Sample:
             vertices = (x + 1j * y + scale * rim) * FINE - (0.5 + 0.5j)
             pen.polygon(
                 list(zip(vertices.real, vertices.imag)),
-                ink(strength * shade, "brown" if classes is None else classes[n]),
+                ink(strength * shade, "kind A" if classes is None else classes[n]),
             )
         boxes.append((x + rim.real.min(), y + rim.imag.min(), x + rim.real.max(), y + rim.imag.max()))
 
