@@ -19,10 +19,7 @@ from PIL import Image
 CHROMIUM = os.environ.get("DOTCOUNT_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the widget's tests in JupyterLab need `chromium` on the PATH")
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-SETTINGS = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
-}
+NO_NEWS = {"fetchNews": "false", "checkForUpdates": False}
 TARGETS = np.array([(150, 140), (2210, 901), (1203, 1702)])  # single red pixels of a large, EXIF-turned image
 IS_SHARP_AT = """([x, y]) => {
   const { factor, corner, bitmap } = document.querySelector(".dotcount").editor.picture.layers[1] ?? {};
@@ -50,9 +47,8 @@ def lab(tmp_path_factory):
     from playwright.sync_api import sync_playwright
 
     home, root, token = tmp_path_factory.mktemp("jupyter"), tmp_path_factory.mktemp("lab"), secrets.token_hex()
-    for name, values in SETTINGS.items():
-        (path := home / f"settings/@jupyterlab/{name}.jupyterlab-settings").parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(values))
+    (settings := home / "settings/@jupyterlab/apputils-extension").mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text(json.dumps(NO_NEWS))
     folders = ("JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME", "JUPYTERLAB_WORKSPACES")
     environment = {f"{name}_DIR": str(home) for name in folders} | {"JUPYTERLAB_SETTINGS_DIR": str(home / "settings")}
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]

@@ -172,3 +172,19 @@ def test_qupaths_geojson_reads_back_as_the_objects(counter, tmp_path, orientatio
     objects = counter.predict_folder(tmp_path / "a.png", tmp_path / "out", geojson=True).objects()
     marks = dotcount.read_labels(tmp_path / "a.png", tmp_path / "out/geojson/a.png.geojson").marks["a.png"]
     assert np.allclose(marks.boxes, objects[["x1", "y1", "x2", "y2"]], atol=0.02)
+
+
+@pytest.mark.parametrize(("mask", "source"), [("masks/scene_100.png", "masks"), ("scene_100_mask.png", "")])
+def test_masks_among_the_images_are_not_counted(counter, images, tmp_path, write, mask, source):
+    write(f"images/{mask}", np.tri(192, dtype=np.uint8))
+    counted = counter.predict_folder(images, tmp_path / "out", region=images / source, overlays=False)
+    assert counted.to_dataframe().image.tolist() == NAMES[:1] and list(counted.failed) == NAMES[1:]
+
+
+def test_someone_elses_geojson_folder_is_left_alone(counter, images, tmp_path, write, refused):
+    theirs = write("out/geojson/scene_100.png.geojson", "mine")
+    counter.predict_folder(images, tmp_path / "out")
+    counter.predict_folder(images, tmp_path / "out", overwrite=True)
+    with refused("has a geojson already"):
+        counter.predict_folder(images, tmp_path / "out", geojson=True)
+    assert theirs.read_text() == "mine"

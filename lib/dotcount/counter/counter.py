@@ -7,7 +7,8 @@ import numpy as np
 
 from dotcount.counter import model_file
 from dotcount.counter.counting import count_image
-from dotcount.counter.folder import FolderResult, count_folder
+from dotcount.counter.folder import count_folder
+from dotcount.counter.folder_result import FolderResult
 from dotcount.counter.report import Report
 from dotcount.counter.result import Result
 from dotcount.files import PathLike, as_path, replacing

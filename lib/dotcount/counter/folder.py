@@ -1,5 +1,6 @@
 """Counting a folder of images into counts.csv, objects.csv and overlays, in a way that survives interruption."""
 
+import copy
 import hashlib
 import io
 import os
@@ -7,37 +8,31 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
-from PIL import Image
 from tqdm import tqdm
 
 from dotcount.counter import model_file
 from dotcount.counter.counting import count_image, count_labels, given_magnification
 from dotcount.counter.fanout import fan_out
+from dotcount.counter.folder_result import FolderResult
 from dotcount.counter.geojson import for_maps, for_qupath
 from dotcount.counter.journal import Entry
 from dotcount.counter.report import Report
-from dotcount.counter.result import picture_html
-from dotcount.counter.results_folder import ResultsFolder, file_named_after, locked
+from dotcount.counter.results_folder import ResultsFolder, locked
 from dotcount.counter.tables import REGIONS_TABLE, entry_of
 from dotcount.errors import OUT_OF_MEMORY, InputError, first_few, is_out_of_memory, say
 from dotcount.files import PathLike, as_path, file_digest, file_stamp
 from dotcount.formats.images import find_images, image_geometry
 from dotcount.formats.labels import match_labels
 from dotcount.formats.readers.marks import Marks, NothingFinished
-from dotcount.formats.region_files import Regions
+from dotcount.formats.region_files import Regions, without_masks
 from dotcount.formats.regions import Region
-from dotcount.formats.spreadsheet import read_csv
 from dotcount.learning.devices import pick_device
 from dotcount.learning.model import Model
 
 THREADS = 2  # one can decode or draw while the other counts
-GALLERY_PX = 1000
 EACH_ITS_OWN = "one for each image"  # stands for the region in a job
 
 
@@ -63,56 +58,13 @@ class Task:
         return self.regions is not None and (self.regions.shared is None or bool(self.regions.shared.parts))
 
     def region(self, name: str) -> Region | None:
-        return None if self.regions is None else self.regions[name]
+        """A copy, since two threads must not query one of shapely's polygons at once."""
+        return None if self.regions is None else copy.deepcopy(self.regions[name])
 
     def labels_fingerprint(self, name: str) -> str | None:
         if (marks := self.checked.get(name)) is None:
             return None
         return hashlib.sha256(marks.points.tobytes() + repr(marks.class_names.tolist()).encode()).hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class FolderResult:
-    folder: Path
-    failed: dict[str, str]  # images that could not be counted, and why
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """One row per counted image."""
-        return read_csv(self.folder / "counts.csv").astype({"note": "string"}).fillna({"note": ""})
-
-    def objects(self) -> pd.DataFrame:
-        return read_csv(self.folder / "objects.csv")
-
-    def regions(self) -> pd.DataFrame:
-        """One row per image and region, if they have names or each image has its own."""
-        return read_csv(self.folder / REGIONS_TABLE)
-
-    def overlays(self, number: int = 4) -> "Gallery":
-        """Some of the overlays for a notebook: those with a note first, then from few objects to many."""
-        counts = self.to_dataframe().sort_values("count")
-        spread = counts.iloc[np.linspace(0, len(counts) - 1, min(number, len(counts))).round().astype(int)]
-        noted = counts[counts.note != ""].head(max(number // 2, 1))
-        chosen = pd.concat([noted, spread]).drop_duplicates("image").head(number)
-        paths = [file_named_after(name, self.folder / "overlays", ".jpg") for name in chosen.image]
-        captions = (chosen.image + " " + chosen.note).str.strip()
-        return Gallery({caption: path for caption, path in zip(captions, paths) if path.exists()})
-
-    def _repr_html_(self) -> str:
-        problems = "".join(f"<p>Not counted: {escape(why)}</p>" for why in self.failed.values())
-        return self.to_dataframe().to_html(index=False, max_rows=20) + problems
-
-
-@dataclass(frozen=True)
-class Gallery:
-    pictures: dict[str, Path]  # by their captions
-
-    def _repr_html_(self) -> str:
-        figures = []
-        for caption, path in self.pictures.items():
-            with Image.open(path) as picture:
-                picture.thumbnail((GALLERY_PX, GALLERY_PX))
-                figures.append(f"<div>{picture_html(picture, caption)}<p>{escape(caption)}</p></div>")
-        return f'<div style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px">{"".join(figures)}</div>'
 
 
 def count_folder(
@@ -137,7 +89,7 @@ def count_folder(
     The images that are finished in the labels `checked` get those labels in place of the model's objects. With a Dask
     `scheduler`, each worker counts on its `worker_device`, by default the best that it has.
     """
-    paths = {name: path.absolute() for name, path in find_images(images).items()}
+    paths = {name: path.absolute() for name, path in without_masks(find_images(images), region).items()}
     regions = None if region is None else Regions(region, paths)
     files = [kind for kind, is_wanted in (("overlay", overlays), ("qupath", geojson)) if is_wanted]
     labels = _checked_labels(paths, checked, report.channel if channel is None else channel)
@@ -164,7 +116,7 @@ def count_folder(
 
     failed = {}
     with locked(out):
-        results = ResultsFolder(out, job, overwrite=overwrite)
+        results = ResultsFolder(out, job, geojson=geojson, overwrite=overwrite)
         try:
             names = [name for name in paths if not _is_finished(results, task, name)]
             if len(names) < len(paths):

@@ -23,7 +23,7 @@ from dotcount.formats.margins import without_margins
 from dotcount.formats.pixels import Raster, as_image, shown
 from dotcount.formats.placing import inside_image
 from dotcount.formats.readers.marks import plain_name
-from dotcount.formats.region_files import Regions, region_of
+from dotcount.formats.region_files import Regions, region_of, without_masks
 from dotcount.formats.regions import Polygons, Region
 
 MAX_LABELLED_PIXELS = 3_000_000_000  # all are held in memory
@@ -115,7 +115,7 @@ def _read(images: Any, labels: Any, classes: Sequence[str] | str | None, channel
 
 def _from_files(images: Any, read: Labels, channel: int | None, region: Any, groups: Any) -> Iterator[Labelled]:
     say(str(read))
-    regions = None if region is None else Regions(region, find_images(images))
+    regions = None if region is None else Regions(region, without_masks(find_images(images), region))
     if regions is None:
         _check_total(sum(int(np.prod(marks.size or 0)) for marks in read.marks.values() if marks.parts is None))
     elif regions.for_other_images:  # if it is a misspelling, an image would be taken as labelled all over

@@ -19,6 +19,7 @@ class Journal:
         self.job: Entry = {}
         self.images: dict[str, Entry] = {}  # by name: the count, the objects as CSV lines, and what identifies the file
         self.table_digests: set[str] = set()  # of every table that dotcount has written here
+        self.has_geojson = False  # whether the folder of that name is dotcount's
         if self.path.exists():
             with open(self.path, "rb") as lines:
                 for line in lines:
@@ -33,6 +34,8 @@ class Journal:
         self.path.unlink(missing_ok=True)
         self.images, self.table_digests = {}, set()
         self._append(job)
+        if self.has_geojson:
+            self._append({"geojson": True})
 
     def add_image(self, name: str, entry: Entry) -> None:
         self._append({"image": name, **entry})
@@ -46,6 +49,10 @@ class Journal:
     def add_table(self, digest: str) -> None:
         if digest not in self.table_digests:
             self._append({"table": digest})
+
+    def add_geojson(self) -> None:
+        if not self.has_geojson:
+            self._append({"geojson": True})
 
     def _append(self, line: Entry) -> None:
         with open(self.path, "a", encoding="utf-8") as file:
@@ -62,5 +69,7 @@ class Journal:
                 self.images[name].update(stamp=stamp, digest=digest)
             case {"forgotten": name}:
                 self.images.pop(name, None)
+            case {"geojson": True}:
+                self.has_geojson = True
             case {"table": digest}:
                 self.table_digests.add(digest)

@@ -44,7 +44,7 @@ def locked(folder: Path) -> Iterator[None]:
 class ResultsFolder:
     """A locked folder, opened for one job. Only `overwrite` replaces the results of another."""
 
-    def __init__(self, path: Path, job: Entry, *, overwrite: bool) -> None:
+    def __init__(self, path: Path, job: Entry, *, geojson: bool, overwrite: bool) -> None:
         self.path, self.job = path, job
         self.journal = Journal(path)
         self.tables = (*TABLES, REGIONS_TABLE) if job["region_table"] else TABLES
@@ -53,7 +53,7 @@ class ResultsFolder:
         if self.holds_old_results:
             return
         if not overwrite:
-            self._refuse_other_results()
+            self._refuse_other_results(geojson=geojson)
         if not self.journal.images:
             self._start_afresh()
 
@@ -83,6 +83,8 @@ class ResultsFolder:
         if name not in self.journal.images:
             self._remove_files(name)
         save_region(self.path, region)
+        if "qupath" in files:
+            self.journal.add_geojson()
         for kind, content in files.items():
             try:
                 with replacing(self._own_file(name, kind)) as scratch:
@@ -109,12 +111,14 @@ class ResultsFolder:
         write_tables(self.path, self.journal, absent)
         return sorted(absent)
 
-    def _refuse_other_results(self) -> None:
+    def _refuse_other_results(self, *, geojson: bool) -> None:
         advice = "choose another folder, or use --overwrite"
-        if not self.journal.job:
-            for name in (*self.tables, "overlays", "geojson"):
-                if (self.path / name).exists():
-                    raise InputError(f"{self.path} has a {name} already; {advice}")
+        not_ours = [] if self.journal.job else [*self.tables, "overlays"]
+        if geojson and not self.journal.has_geojson:
+            not_ours.append("geojson")
+        for name in not_ours:
+            if (self.path / name).exists():
+                raise InputError(f"{self.path} has a {name} already; {advice}")
         if self.journal.images:
             for key, words in DECIDING.items():
                 if self.journal.job.get(key) != self.job[key]:
@@ -145,7 +149,8 @@ class ResultsFolder:
     def _remove_files(self, name: str) -> None:
         for kind, (folder, _) in OWN_FILES.items():
             path = self._own_file(name, kind)
-            if os.path.isfile(path) and path.resolve().is_relative_to((self.path / folder).resolve()):
+            is_ours = kind == "overlay" or self.journal.has_geojson
+            if is_ours and os.path.isfile(path) and path.resolve().is_relative_to((self.path / folder).resolve()):
                 path.unlink()
 
     def _own_file(self, name: str, kind: str) -> Path:

@@ -1,6 +1,7 @@
 """Regions as users give them: one for all images or one for each, as arrays, a file or a folder of files."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from dotcount.formats.region_masks import mask_of_array, read_region_mask
 from dotcount.formats.regions import NamedRegions, Polygons, Region
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
+MASK_NAME = re.compile(r"[ _-](mask|regions?|roi)$", re.IGNORECASE)
 JSON_SUFFIXES = {".json", ".geojson"}
 
 
@@ -79,6 +81,17 @@ class Regions:
             raise InputError(f"{self.source}: {image} is given a region twice, the second time as {written}; keep one")
         else:
             self.own[image] = region
+
+
+def without_masks(images: Mapping[str, Path], source: Any) -> dict[str, Path]:
+    """The images, less the region's masks, which may lie in a subfolder or beside them as NAME_mask.png."""
+    if not isinstance(source, str | os.PathLike):
+        return dict(images)
+    place = as_path(source).resolve()
+    among = {name for name, path in images.items() if path.resolve().is_relative_to(place)}
+    if len(among) == len(images):
+        among = {name for name in among if MASK_NAME.search(images[name].stem)}
+    return {name: path for name, path in images.items() if name not in among}
 
 
 def region_of(source: Any, image: Path | None = None) -> Region:
