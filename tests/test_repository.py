@@ -25,7 +25,8 @@ LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], [
 @pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(fitting, "fit_samples", partial(fitting.fit_samples, recipe=DetectorRecipe().lasting(60)))
+    for name in ("fit_samples", "fit_further"):
+        monkeypatch.setattr(fitting, name, partial(getattr(fitting, name), recipe=DetectorRecipe().lasting(60)))
     save_scenes(tmp_path, range(4), Scene(objects=(9, 12), gap=2.5))
     shutil.copy("images/scene_000.png", "new.jpg")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
