@@ -67,7 +67,8 @@ def draw_outcomes(panels: Mapping[str, Row], *, across: int, photographs: bool) 
 
 def draw_classes(row: Row, *, photographs: bool) -> None:
     """A test image's true dots beside those that were found, coloured by class."""
-    if (example := (row.first_record or {}).get("example")) is None:
+    example = (row.first_record or {}).get("example", {})
+    if "dots" not in example:  # a set with true boxes keeps those instead
         return
     image = photograph(row.runs[0].dataset, example["name"], photographs)
     figure, axes = plt.subplots(1, 2, figsize=(10, 5.4))
