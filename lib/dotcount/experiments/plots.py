@@ -49,7 +49,7 @@ def learning_curves(study: Study, rows: Sequence[str] | None = None, dataset: st
     if points:
         ax = plt.subplots(figsize=(8, 3.6))[1]
         sns.lineplot(pd.DataFrame(points), x="done", y="error", hue="method", errorbar=("pi", 100), ax=ax)
-        ax.set(xlabel="training done (%)", ylabel="count error per training crop")
+        ax.set(xlabel="training done (%)", ylabel="count error per training crop", title=dataset)
         ax.set_ylim(0, 1.15 * max(point["error"] for point in points if point["done"] > 10))
         sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
 
