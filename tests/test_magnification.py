@@ -3,9 +3,12 @@ from dataclasses import replace
 import dotcount
 import numpy as np
 import pytest
+import torch
 from dotcount.cli import app
+from dotcount.counter.fitting import fit_samples
 from dotcount.data.metrics import hits, match_points
 from dotcount.data.scenes import OBJECTS, draw_scene
+from dotcount.detector.model import DetectorRecipe
 from dotcount.learning import magnification
 from dotcount.learning.magnification import resized
 from hypothesis import given
@@ -15,9 +18,16 @@ from typer.testing import CliRunner
 SCENE = draw_scene(replace(OBJECTS, side=320, objects=(80, 80)), 100)
 
 
+@pytest.fixture(scope="module")
+def trained_longer(scenes):
+    """The shared model's few steps do not teach it objects that have lost half their pixels each way."""
+    recipe = DetectorRecipe().lasting(400)
+    return fit_samples(scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipe=recipe)
+
+
 @pytest.mark.parametrize("zoom", [0.5, 0.7, 1.5, 2])
-def test_the_magnification_is_found(counter, zoom):
-    plain, result = counter.predict(SCENE.image), counter.predict(SCENE.zoomed(zoom).image)
+def test_the_magnification_is_found(trained_longer, zoom):
+    plain, result = trained_longer.predict(SCENE.image), trained_longer.predict(SCENE.zoomed(zoom).image)
     assert result.count == pytest.approx(plain.count, rel=0.05)
     assert result.magnification == pytest.approx(zoom, rel=0.15) and "magnified" in result.note
     assert hits(match_points(result.points / zoom, plain.points, 3)) > 0.9 * plain.count
