@@ -17,7 +17,7 @@ from dotcount.counter.counter import Counter
 from dotcount.counter.fitting import fit_samples
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments import ObjectRun
 from dotcount.experiments.network_methods import FasterRcnnBaseline, OurDetector
 from dotcount.experiments.statistics import evaluate

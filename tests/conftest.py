@@ -8,7 +8,7 @@ import pytest
 import torch
 from dotcount.counter.fitting import fit_samples
 from dotcount.data.scenes import OBJECTS, draw_scene, save_scenes
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from hypothesis import settings
 from PIL import Image
 

@@ -12,7 +12,7 @@ from dotcount.counter.fitting import fit_samples
 from dotcount.counter.overlay import standing_out
 from dotcount.data.metrics import match_points
 from dotcount.data.scenes import CLASSES, draw_scene, save_scenes
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning import classifier
 from dotcount.learning.classifier import ClassifierRecipe
 from PIL import ImageColor

@@ -14,7 +14,7 @@ from dotcount.counter.choosing import choose_method
 from dotcount.counter.validation import has_learnt
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene, save_scenes
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.files import file_digest
 from dotcount.learning.model import Found
 from hypothesis import given

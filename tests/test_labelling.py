@@ -15,7 +15,7 @@ from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
 from dotcount.counter.widget import dots_file
 from dotcount.data.scenes import Scene, draw_scene
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.files import file_digest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st

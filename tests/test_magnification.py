@@ -8,7 +8,7 @@ from dotcount.cli import app
 from dotcount.counter.fitting import fit_samples
 from dotcount.data.metrics import hits, match_points
 from dotcount.data.scenes import OBJECTS, draw_scene
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning import magnification
 from dotcount.learning.magnification import resized
 from hypothesis import given

@@ -11,7 +11,7 @@ import pytest
 from dotcount import cli
 from dotcount.counter import fitting
 from dotcount.data.scenes import Scene, save_scenes
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments import Study, index, pages
 from dotcount.experiments.notebook_cells import run_experiment_cells
 from dotcount.experiments.study import defined_studies

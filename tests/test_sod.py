@@ -4,8 +4,8 @@ import torch
 from dotcount.data.metrics import f1, hits, iou, match_boxes, match_points
 from dotcount.data.sample import mean_size
 from dotcount.data.scenes import Scene, draw_scene
-from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import estimate_size, fit_outlines, outline_boxes
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments.network_methods import FasterRcnnBaseline
 from dotcount.learning.density import density_target
 from dotcount.sod import edme, saliency

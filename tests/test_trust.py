@@ -9,7 +9,8 @@ from dotcount.counter.inputs import read_samples
 from dotcount.counter.report import Report
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
-from dotcount.detector.model import Detector, DetectorRecipe
+from dotcount.detector.model import Detector
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning.familiarity import Familiarity
 from dotcount.learning.holdout import hold_out
 from hypothesis import given

@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Method = StrEnum("Method", "auto detector adscnet superpixel")
+Method = StrEnum("Method", "auto detector crowd adscnet superpixel")
 Scale = StrEnum("Scale", "demo cpu full")
 Images = Annotated[Path, Argument(help="An image, or a folder that is searched recursively.")]
 LabelFiles = Annotated[Path, Argument(help="A label file, or a folder of them.")]

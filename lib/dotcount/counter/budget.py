@@ -5,9 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from dotcount.crowd.model import CrowdRecipe
 from dotcount.data.sample import Sample
 from dotcount.learning.holdout import thin
 
+DENSITY_METHODS = ("crowd", "adscnet")  # they sum a density map, and know no object size
 TRAINING_SHARE = 0.88  # of the minutes; scoring and saving take the rest
 DETECTOR_MINUTES, CLASSIFIER_MINUTES = 1.25, 0.6  # what the steps of their recipes take on two cores
 
@@ -24,6 +26,7 @@ CALIBRATION_DOTS = 2000
 TILE_IN_OBJECT_SIZES = 24
 
 CROWD_TRAINING_PIXELS, CROWD_DOTS, CROWD_TILE_PX = 250_000_000, 10_000_000, 1024
+CROWD_TRAINING_TOKENS = 1_900_000  # in each stage; their features take 2.3 GB
 CROWD_VALIDATION_PIXELS = 14_400_000
 SCORED_TRAINING_PIXELS = 5_000_000
 SCORED_DOTS = 1_000_000
@@ -57,15 +60,18 @@ class Budget:
         )
 
     def for_training(self, samples: Sequence[Sample], method: str, object_size: float) -> list[Sample]:
-        if method == "adscnet":
-            return thin(samples, pixels=CROWD_TRAINING_PIXELS, dots=CROWD_DOTS, side=CROWD_TILE_PX, seed=self.seed)
+        if method in DENSITY_METHODS:
+            pixels = CROWD_TRAINING_PIXELS
+            if method == "crowd" and any(len(sample.points) for sample in samples):
+                pixels = CROWD_TRAINING_TOKENS * CrowdRecipe().token_px(samples) ** 2
+            return thin(samples, pixels=pixels, dots=CROWD_DOTS, side=CROWD_TILE_PX, seed=self.seed)
         return self._object_tiles(samples, object_size, areas=TRAINING_OBJECT_AREAS[method], dots=MOST_DOTS)
 
     def for_calibration(self, samples: Sequence[Sample], object_size: float) -> list[Sample]:
         return self._object_tiles(samples, object_size, areas=CALIBRATION_OBJECT_AREAS, dots=CALIBRATION_DOTS)
 
     def for_validation(self, samples: Sequence[Sample], method: str, object_size: float) -> list[Sample]:
-        if method != "adscnet":
+        if method not in DENSITY_METHODS:
             return self._object_tiles(samples, object_size, areas=VALIDATION_OBJECT_AREAS[method], dots=MOST_DOTS)
         pixels = CROWD_VALIDATION_PIXELS * self._share_of(CROWD_MINUTES)
         return thin(samples, pixels=pixels, dots=SCORED_DOTS, side=SCORED_TILE_PX, seed=self.seed)

@@ -8,14 +8,15 @@ import torch
 from dotcount.counter.validation import score
 from dotcount.data.metrics import spacing
 from dotcount.data.sample import Sample
-from dotcount.detector.model import Detector, DetectorRecipe
+from dotcount.detector.model import Detector
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning.holdout import thin
 from dotcount.learning.tiling import find_in
 
 NEIGHBOURS = 5  # crowding is judged on this many, since a sparse scene may well have pairs and small clumps
 APART_IN_OBJECT_SIZES = 2
 PACKED_IN_OBJECT_SIZES = 0.1  # dots this close mean that the size found is that of a mass of objects, not of one
-TRIAL_STEPS = 100
+TRIAL = DetectorRecipe(pretrained=False, clutter=(0, 0), degraded=0).lasting(200)  # a crowd then downloads no ResNet
 TRIAL_OBJECT_AREAS = 4000  # the trial's pixels, in squares of one object size
 TRIAL_DOTS = 3000
 TRIAL_TILE_IN_OBJECT_SIZES = 16
@@ -27,7 +28,7 @@ def choose_method(training: Sequence[Sample], object_size: float, seed: int, dev
     if _median_spacing(training, NEIGHBOURS) > APART_IN_OBJECT_SIZES * object_size:
         return "detector", "the objects stand apart"
     if _median_spacing(training, NEIGHBOURS) < PACKED_IN_OBJECT_SIZES * object_size:
-        return "adscnet", "a dense crowd, whose members show no outlines of their own"
+        return "crowd", "a dense crowd, whose members show no outlines of their own"
     trial_samples = thin(
         training,
         pixels=TRIAL_OBJECT_AREAS * object_size**2,
@@ -36,14 +37,14 @@ def choose_method(training: Sequence[Sample], object_size: float, seed: int, dev
         seed=seed,
     )
     torch.manual_seed(seed)
-    trial = Detector.trained(trial_samples, object_size, DetectorRecipe().lasting(TRIAL_STEPS), seed, device)
+    trial = Detector.trained(trial_samples, object_size, TRIAL, seed, device)
     trial.calibrate(trial_samples)
     found = [find_in(trial, sample) for sample in trial_samples]
     radius_px = min(object_size, _median_spacing(training, neighbours=1)) / 2
     point_f1 = score(found, trial_samples, radius_px).point_f1
     if point_f1 >= GOOD_TRIAL_F1:
         return "detector", f"the objects are close, but a trial told them apart with point F1 {point_f1:.0f}"
-    return "adscnet", f"a dense crowd, in which a trial detector reached a point F1 of only {point_f1:.0f}"
+    return "crowd", f"a dense crowd, in which a trial detector reached a point F1 of only {point_f1:.0f}"
 
 
 def _median_spacing(samples: Sequence[Sample], neighbours: int) -> float:

@@ -47,7 +47,7 @@ def count_image(
     object_size: float | None = None,
 ) -> Result:
     magnification = given_magnification(report, object_size)
-    opened = _open(image, region, report.channel if channel is None else channel)
+    opened = _open(image, region, report.channel_to_count(channel))
     pixels, region = opened.pixels, opened.region
 
     size = object_size or report.object_size or CROWD_OBJECT_PX
@@ -64,7 +64,7 @@ def count_image(
     else:
         counted = count_at(model, view, region, magnification)
 
-    if levels.spread and not any(note.startswith("unfamiliar") for note in [*notes, counted.note]):
+    if levels.spread and not familiarity.is_unfamiliar(*notes, counted.note):
         notes += _unfamiliarity(model, view, region, (report.object_size or size) * counted.magnification)
 
     found = counted.found
@@ -94,7 +94,7 @@ def count_labels(
     model: Model, report: Report, image: PathLike, marks: Marks, region: Any, channel: int | None
 ) -> Result:
     """An image's labels in place of what the model would find."""
-    opened = _open(image, region, report.channel if channel is None else channel)
+    opened = _open(image, region, report.channel_to_count(channel))
     if report.classes and any(marks.class_names):  # the model was fitted on only these
         picked = set(map(plain_name, report.classes))
         marks = marks.select(np.array([plain_name(name) in picked for name in marks.class_names], bool))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from dotcount.counter import model_file
-from dotcount.counter.budget import Budget
+from dotcount.counter.budget import DENSITY_METHODS, Budget
 from dotcount.counter.choosing import choose_method
 from dotcount.counter.counter import Counter, load
 from dotcount.counter.counting import CROWD_OBJECT_PX
@@ -22,8 +22,8 @@ from dotcount.counter.report import Report
 from dotcount.counter.stages import FURTHER_SHARE, Stages, classes_in
 from dotcount.counter.validation import Scores, has_learnt, score, score_classes, score_with_range
 from dotcount.data.sample import Sample
-from dotcount.detector.model import DetectorRecipe
 from dotcount.detector.outlines import estimate_size
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.errors import InputError, say
 from dotcount.files import PathLike, as_path, file_digest
 from dotcount.formats.images import find_images
@@ -58,10 +58,10 @@ def fit(
     """Learn to count from dots.
 
     `images` is a file or folder and `labels` a label file, a folder of them or a DataFrame; or they are arrays, one
-    image and one [K,2] of x and y, or a list of each. `method` is auto, detector, adscnet or superpixel. `region` is
-    the part that was labelled, if not all was. `groups` says which images belong together, and `start_from` is a
-    counter to go on from. The steps are fixed, unless `minutes`, which count from this call, say otherwise. A fit that
-    has learnt nothing raises InputError.
+    image and one [K,2] of x and y, or a list of each. `method` is auto, detector, crowd, adscnet or superpixel.
+    `region` is the part that was labelled, if not all was. `groups` says which images belong together, and `start_from`
+    is a counter to go on from. The steps are fixed, unless `minutes`, which count from this call, say otherwise. A fit
+    that has learnt nothing raises InputError.
     """
     start = time.perf_counter()
     if method not in ("auto", *model_file.MODELS):
@@ -75,7 +75,7 @@ def fit(
     if earlier is not None:
         if method not in ("auto", earlier.method) or object_size is not None:
             raise InputError("a model that is fitted further keeps its method and object size; leave those out")
-        classes, channel = classes or earlier.report.classes, earlier.report.channel if channel is None else channel
+        classes, channel = classes or earlier.report.classes, earlier.report.channel_to_count(channel)
     samples = read_samples(images, labels, classes, channel, region, groups)
     digests = {name: file_digest(path) for name, path in _image_files(images, samples).items()}
 
@@ -126,7 +126,7 @@ def fit_samples(
         training = budget.for_training(split.training, method, size)
         model = stages.first(method, training)
         model.appearance = appearance
-        report = Report(reason, object_size=None if method == "adscnet" else size)
+        report = Report(reason, object_size=None if method in DENSITY_METHODS else size)
         report = _with_scores(report, model, split, size, budget, must_learn=must_learn)
         stages.second(model, training, budget.for_training(split.held, method, size))
     return _finished(model, report, samples, given)
@@ -201,7 +201,7 @@ def _finished(model: Model, report: Report, samples: Sequence[Sample], given: Se
 
 
 def _radius_px(model: Model, object_size: float) -> float:
-    return max(object_size / 2, CROWD_RADIUS_PX) if model.method == "adscnet" else object_size / 2
+    return max(object_size / 2, CROWD_RADIUS_PX) if model.method in DENSITY_METHODS else object_size / 2
 
 
 def _image_files(images: Any, samples: Sequence[Sample]) -> dict[str, Path]:

@@ -1,6 +1,5 @@
 """Counting a folder of images into counts.csv, objects.csv and overlays, in a way that survives interruption."""
 
-import copy
 import hashlib
 import io
 import os
@@ -30,6 +29,7 @@ from dotcount.formats.readers.marks import Marks, NothingFinished
 from dotcount.formats.region_files import Regions, without_masks
 from dotcount.formats.regions import Region
 from dotcount.learning.devices import pick_device
+from dotcount.learning.familiarity import is_unfamiliar
 from dotcount.learning.model import Model
 
 THREADS = 2  # one can decode or draw while the other counts
@@ -58,8 +58,7 @@ class Task:
         return self.regions is not None and (self.regions.shared is None or bool(self.regions.shared.parts))
 
     def region(self, name: str) -> Region | None:
-        """A copy, since two threads must not query one of shapely's polygons at once."""
-        return None if self.regions is None else copy.deepcopy(self.regions[name])
+        return None if self.regions is None else self.regions[name].for_one_thread()
 
     def labels_fingerprint(self, name: str) -> str | None:
         if (marks := self.checked.get(name)) is None:
@@ -92,7 +91,7 @@ def count_folder(
     paths = {name: path.absolute() for name, path in without_masks(find_images(images), region).items()}
     regions = None if region is None else Regions(region, paths)
     files = [kind for kind, is_wanted in (("overlay", overlays), ("qupath", geojson)) if is_wanted]
-    labels = _checked_labels(paths, checked, report.channel if channel is None else channel)
+    labels = _checked_labels(paths, checked, report.channel_to_count(channel))
     task = Task(paths, regions, channel, object_size, files, labels)
     if task.has_region_table and regions and Path(regions.source).resolve() == (out / REGIONS_TABLE).resolve():
         raise InputError(f"{regions.source} has the name of the table of the regions' counts; move it, or rename it")
@@ -135,7 +134,7 @@ def count_folder(
     if absent:
         say(f"The tables keep {len(absent):,} image(s) that are no longer in {images}: {first_few(absent)}")
     entries = results.journal.images
-    if strange := sorted(name for name, entry in entries.items() if "unfamiliar" in entry.get("note", "")):
+    if strange := sorted(name for name, entry in entries.items() if is_unfamiliar(entry.get("note", ""))):
         say(
             f"{len(strange):,} of {len(entries):,} images are unlike the training images, so their counts may be far "
             f"out; the column note marks them: {first_few(strange)}"

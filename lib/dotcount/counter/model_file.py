@@ -13,8 +13,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dotcount.counter.crowd import CrowdModel
+from dotcount.counter.adscnet_model import AdscnetModel
 from dotcount.counter.report import Report
+from dotcount.crowd.model import CrowdModel
 from dotcount.detector.model import Detector
 from dotcount.errors import InputError, is_out_of_memory
 from dotcount.learning.appearance import Appearance
@@ -24,8 +25,8 @@ from dotcount.learning.model import Model
 from dotcount.learning.settings import from_plain
 from dotcount.sod.pipeline import SuperpixelModel
 
-FORMAT = 2  # 2 added the checksum, what the training images look like, the detector's gauge and classes
-MODELS: dict[str, type[Model]] = {model.method: model for model in (Detector, CrowdModel, SuperpixelModel)}
+FORMAT = 2  # 2 added the checksum, what the training images look like, the detector's gauge, classes, the method crowd
+MODELS: dict[str, type[Model]] = {kind.method: kind for kind in (Detector, CrowdModel, AdscnetModel, SuperpixelModel)}
 CLASSIFIER = "classifier."  # starts the names of its weights
 LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON, then the JSON
 LARGEST_WEIGHT = 1e9  # far above any that training leaves, and below most that random bytes give

@@ -39,6 +39,10 @@ class Report:
         """One of good, rough and do not use; blank if nothing was measured."""
         return "" if self.count_error is None else verdict(self.count_error, self.error_range)
 
+    def channel_to_count(self, asked: int | None) -> int | None:
+        """The one that is asked for, or else the one that was fitted on."""
+        return self.channel if asked is None else asked
+
     def __str__(self) -> str:
         lines = [f"Object size: {self.object_size:.0f} px."] if self.object_size else []
         if self.count_error is not None:

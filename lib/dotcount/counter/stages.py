@@ -3,6 +3,8 @@
 A model that is fitted further, on corrected labels, takes only the second stage.
 """
 
+import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from dotcount.counter.adscnet_model import AdscnetModel, fit_adscnet, train_adscnet_on
 from dotcount.counter.budget import CLASSIFIER_MINUTES, DETECTOR_MINUTES, Budget
-from dotcount.counter.crowd import CrowdModel, fit_crowd, train_crowd_on
+from dotcount.crowd.model import CrowdModel, CrowdRecipe
 from dotcount.data.sample import Sample
-from dotcount.detector.model import Detector, DetectorRecipe
+from dotcount.detector.model import Detector
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning.classifier import Classifier, ClassifierRecipe
 from dotcount.learning.model import Model
 from dotcount.learning.rescaling import Rescaling
@@ -24,7 +28,6 @@ FIRST_SHARE, SECOND_SHARE = 0.7, 0.3  # of a recipe's steps
 FURTHER_SHARE = 0.2  # when a fitted model goes on
 SECOND_RATE = 0.4  # of a recipe's learning rate
 NEW_EMPHASIS = 2.5  # how much more often the second stage shows the labels that are new to it
-ENOUGH_FOR_THRESHOLD = 400  # with fewer new dots, the others help to set the threshold
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,17 @@ class Stages:
     class_recipe: ClassifierRecipe
     budget: Budget
     device: torch.device
+    crowd_recipe: CrowdRecipe = CrowdRecipe()
 
     def first(self, method: str, training: Sequence[Sample]) -> Model:
         seed, seconds = self.budget.seed, FIRST_SHARE * self.budget.seconds_left()
         model: Model
-        if method == "adscnet":
-            model = fit_crowd(training, seed, self.device, self.budget.minutes, self._finding_share * seconds)
+        if method == "crowd":
+            deadline = time.perf_counter() + self._finding_share * seconds
+            model = CrowdModel.untrained(training, self.crowd_recipe, self.device, self._finding_share * seconds)
+            model.learn(training, self._crowd_schedule(), seed, deadline - time.perf_counter())
+        elif method == "adscnet":
+            model = fit_adscnet(training, seed, self.device, self.budget.minutes, self._finding_share * seconds)
         elif method == "superpixel":
             model = SuperpixelModel(self.object_size)
             model.fit(training, seed)
@@ -59,8 +67,15 @@ class Stages:
         samples, seed = [*seen, *new], self.budget.seed + 1  # other crops than those of the first stage
         seconds = self._finding_share * self.budget.seconds_left()
         if isinstance(model, CrowdModel):
+            if share == SECOND_SHARE:  # with the features at hand a decoder costs little, so it is trained anew
+                model.forget()
+                model.learn(samples, self._crowd_schedule(), seed, seconds)
+            else:
+                model.learn(samples, self._crowd_schedule(share, SECOND_RATE), seed, seconds)
+            model.examples.clear()
+        elif isinstance(model, AdscnetModel):
             minutes = self.budget.minutes
-            train_crowd_on(
+            train_adscnet_on(
                 model, samples, step_share=share, rate_share=SECOND_RATE, seed=seed, minutes=minutes, seconds=seconds
             )
         elif isinstance(model, SuperpixelModel):
@@ -68,8 +83,7 @@ class Stages:
         elif isinstance(model, Detector):
             emphasis = np.repeat([1, NEW_EMPHASIS], [len(seen), len(new)])
             model.train_on(samples, emphasis, self._schedule(self.recipe.schedule, share, SECOND_RATE), seed, seconds)
-            least_seen = new if sum(len(sample.points) for sample in new) >= ENOUGH_FOR_THRESHOLD else samples
-            model.calibrate(self.budget.for_calibration(least_seen, self.object_size))
+            model.calibrate(self.budget.for_calibration(samples, self.object_size))
             model.learn_scale(seen or new, new, seed)
         if not self.classes:
             model.classifier = None
@@ -88,6 +102,11 @@ class Stages:
     def _schedule(self, whole: Schedule, share: float, rate: float = 1.0) -> Schedule:
         steps = self.budget.steps(share * whole.steps, with_classes=bool(self.classes))
         return replace(whole, steps=steps, learning_rate=rate * whole.learning_rate)
+
+    def _crowd_schedule(self, share: float = 1.0, rate: float = 1.0) -> Schedule:
+        """More minutes buy more images, not more steps."""
+        whole = self.crowd_recipe.schedule
+        return replace(whole, steps=math.ceil(share * whole.steps), learning_rate=rate * whole.learning_rate)
 
     @property
     def _finding_share(self) -> float:

@@ -24,6 +24,7 @@ GREY_LEVEL = 0.05  # about one level of an 8-bit image, in those units
 SQUARE = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2  # points of the plane are complex numbers here
 VARIED = Augmentation(zoom=0.4, stretch=0.4, rotate=True, tone=0.4, tint=0.15)
 SOFT_EDGE_PX = 4
+STOCK, STOCK_BATCH = 512, 16  # crops of each kind are cut beforehand; cutting them for every step took a tenth of a fit
 
 
 class Clutter:
@@ -31,10 +32,11 @@ class Clutter:
         self.random, self.size, self.device = np.random.default_rng(seed), size, device
         self.cells = torch.arange(crop_px, device=device) + 0.5
 
-        def crops_of(pictures: list[np.ndarray], chances: np.ndarray | None = None) -> Crops:
+        def crops_of(pictures: list[np.ndarray], chances: np.ndarray | None = None) -> Tensor:
             images = [to_device(picture.astype(np.float32), device) for picture in pictures]
             no_objects = [np.zeros((0, 1, 2))] * len(images)
-            return Crops(images, no_objects, crop_px, VARIED, seed, chances)
+            crops = Crops(images, no_objects, crop_px, VARIED, seed, chances)
+            return torch.cat([crops.draw(STOCK_BATCH)[0] for _ in range(STOCK // STOCK_BATCH)])
 
         heaps = [self._paint(self._heaps()) for _ in range(PICTURES)]
         islands = [self._paint(self._islands()) for _ in range(PICTURES)]
@@ -49,14 +51,18 @@ class Clutter:
         chosen = self.random.permutation(len(crops))[: covered + littered]
         index = to_device(chosen, self.device)
         originals = crops[index]
-        replaced = self.backgrounds.draw(covered)[0]
-        strewn = originals[covered:] + self.litter.draw(littered)[0]
+        replaced = self._some_of(self.backgrounds, covered)
+        strewn = originals[covered:] + self._some_of(self.litter, littered)
         spared = self._discs([outlines[n] for n in chosen])
         crops[index] = torch.lerp(torch.cat([replaced, strewn]), originals, spared)
 
+    def _some_of(self, stock: Tensor, number: int) -> Tensor:
+        chosen = stock[to_device(self.random.integers(len(stock), size=number), self.device)]
+        return chosen.rot90(int(self.random.integers(4)), (2, 3))
+
     def _discs(self, outlines: Sequence[np.ndarray]) -> Tensor:
         """[B,1,side,side]: 1 on and near the objects of each crop, fading to 0."""
-        most = max(1, *map(len, outlines))
+        most = max([1, *map(len, outlines)])
         discs = np.full((len(outlines), most, 3), -1e3, np.float32)  # x, y and radius; the spare rows cover nothing
         for rows, shapes in zip(discs, outlines):
             rows[: len(shapes), :2] = shapes[:, 0]

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dotcount.data.sample import Sample
+from dotcount.detector.batches import coarsened
 from dotcount.learning.devices import to_device
 from dotcount.learning.model import ScaleReading
 from dotcount.learning.rescaling import LARGEST_INPUT, Rescaling
@@ -78,13 +79,7 @@ def resized_crop(
     # A lens enlarges without the blur of resampling, so sharpness and noise must not give the zoom away.
     crop = F.interpolate(crop, (CROP_PX, CROP_PX), mode="bicubic", antialias=bool(random.random() < 0.7))
     if random.random() < 0.6:
-        crop = _coarsened(crop, random.uniform(0.3, 0.7))
+        crop = coarsened(crop, random.uniform(0.3, 0.7))
     crop = torch.lerp(crop, F.avg_pool2d(crop, 3, stride=1, padding=1), random.uniform(-0.4, 0.7))
     crop = crop + random.uniform(0, 0.04) * torch.randn_like(crop[:, :1])
     return crop.rot90(int(random.integers(4)), (2, 3)).clamp(-LARGEST_INPUT, LARGEST_INPUT)
-
-
-def _coarsened(images: Tensor, resolution: float) -> Tensor:
-    """Images [B,C,H,W] shrunk by this factor and enlarged again."""
-    size = [max(round(side * resolution), 1) for side in images.shape[2:]]
-    return F.interpolate(F.interpolate(images, size, mode="bicubic", antialias=True), images.shape[2:], mode="bicubic")

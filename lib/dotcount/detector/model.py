@@ -1,28 +1,26 @@
 """Boxes from dots: fit an outline round each training dot, then teach a small network those outlines' boxes."""
 
-import copy
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from dotcount.data.metrics import count_error, suppress
 from dotcount.data.sample import Sample
-from dotcount.detector.clutter import Clutter
+from dotcount.detector.batches import Batches
 from dotcount.detector.gauge import LOG_RANGE, Gauge, resized_crop
 from dotcount.detector.network import CentreNet, centre_loss, decode
 from dotcount.detector.outlines import fit_outlines, outline_boxes
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.formats.levels import Levels
-from dotcount.learning.backbones import fold_batch_norm
-from dotcount.learning.crops import Augmentation, Crops
+from dotcount.learning.backbones import streamlined
 from dotcount.learning.devices import fast_dtype, forward, to_device
 from dotcount.learning.model import Found, Model
 from dotcount.learning.rescaling import Rescaling
@@ -31,6 +29,8 @@ from dotcount.learning.thresholds import best_threshold
 from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
 
+PRUNING_CROPS = 48
+FORMAT_1_NETWORK = {"stage_widths": (64, 128), "border_px": 0}  # its recipes do not name these
 LOWEST_THRESHOLD = 0.1
 SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
 GAUGE_CROPS = 800  # or six for each step of a short training
@@ -40,25 +40,6 @@ GAUGED_IMAGES = 40  # at most this many labelled images show how much the gauge'
 SCALE_MARGIN = 0.05
 LEAST_USUAL_SCALES = 0.12  # either way from 0, however alike the labelled images are
 ONE_OBJECT_SCALE_NOISE = 0.3
-
-
-@dataclass(frozen=True)
-class DetectorRecipe:
-    backbone: str = "resnet18.tv_in1k"
-    width: int = 48
-    working_sizes: tuple[float, float] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
-    small_object_px: float = 15.0  # so that the smallest fifth reach this if they can
-    crop_px: int = 96
-    clutter: tuple[int, int] = (1, 3)  # crops of each batch whose background is covered, and strewn, with clutter
-    schedule: Schedule = Schedule(
-        steps=2200, batch=8, learning_rate=4e-3, backbone_rate=0.2, weight_decay=0.5, settling=0.03
-    )
-    augmentation: Augmentation = Augmentation(
-        zoom=0.35, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
-    )
-
-    def lasting(self, steps: int) -> Self:
-        return replace(self, schedule=replace(self.schedule, steps=steps))
 
 
 @dataclass(frozen=True)
@@ -74,13 +55,14 @@ class Detector(Model):
     method = "detector"
 
     def __init__(
-        self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, pretrained: bool = True
+        self, recipe: DetectorRecipe, tuned: Calibration, device: torch.device, crops: Tensor | None = None
     ) -> None:
+        """With `crops` to prune it on, the network starts from pretrained weights."""
         self.recipe, self.tuned, self.device = recipe, tuned, device
         self.align, self.zoom = tuned.rescaling.align, tuned.rescaling.zoom
         self.cell, self.halo, self.tile = self.align / 4, 3 * self.align, self.align * min(32, 4096 // self.align + 1)
         self.working_size = tuned.object_size * self.zoom
-        self.network = CentreNet(recipe.backbone, recipe.width, pretrained).eval()
+        self.network = CentreNet(recipe.backbone, recipe.stage_widths, recipe.width, crops).eval()
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.gauge: Gauge | None = None
 
@@ -99,43 +81,28 @@ class Detector(Model):
         boxes = outline_boxes(np.concatenate(outlines))
         small = max(np.quantile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), 0.2), 1)
         working_size = np.clip(recipe.small_object_px * size / small, *recipe.working_sizes)
-        model = cls(recipe, Calibration(size, Rescaling.learn(samples, working_size / size)), device)
-        model._train(samples, outlines, np.ones(len(samples)), recipe.schedule, seed, deadline)
+        rescaling = Rescaling.learn(samples, working_size / size)
+        batches = Batches(samples, outlines, size, rescaling, recipe, seed, device)
+        crops = batches.crops.draw(PRUNING_CROPS)[0] if recipe.pretrained else None
+        model = cls(recipe, Calibration(size, rescaling), device, crops)
+        model._train(batches, recipe.schedule, deadline)
         return model
 
     def train_on(
         self, samples: Sequence[Sample], emphasis: np.ndarray, schedule: Schedule, seed: int, seconds: float
     ) -> None:
         """Go on from the present weights. A sample is shown in proportion to its area times its `emphasis`."""
-        deadline = time.perf_counter() + seconds
-        self._train(samples, fit_outlines(samples, self.tuned.object_size), emphasis, schedule, seed, deadline)
+        deadline, size = time.perf_counter() + seconds, self.tuned.object_size
+        outlines, rescaling = fit_outlines(samples, size), self.tuned.rescaling
+        batches = Batches(samples, outlines, size, rescaling, self.recipe, seed, self.device, emphasis=emphasis)
+        self._train(batches, schedule, deadline)
         vars(self).pop("_streamlined", None)
         self.gauge = None  # it read the earlier features
 
-    def _train(
-        self,
-        samples: Sequence[Sample],
-        outlines: Sequence[np.ndarray],
-        emphasis: np.ndarray,
-        schedule: Schedule,
-        seed: int,
-        deadline: float,
-    ) -> None:
-        crops = Crops(
-            self.tuned.rescaling.for_training(samples, self.device),
-            [fitted * self.zoom for fitted in outlines],
-            self.recipe.crop_px,
-            self.recipe.augmentation,
-            seed,
-            weights=emphasis * [sample.size.prod() for sample in samples],
-            margin=self.working_size / 2,
-        )
-        clutter = Clutter(self.recipe.crop_px, self.working_size, seed, self.device)
-
+    def _train(self, batches: Batches, schedule: Schedule, deadline: float) -> None:
         def step(progress: float) -> dict[str, Tensor]:
-            inputs, shapes = crops.draw(schedule.batch)
-            clutter.add_to(inputs, shapes, *self.recipe.clutter)
-            return {"loss": centre_loss(forward(self.network, inputs), shapes, self.working_size)}
+            crops, outlines = batches.draw()
+            return {"loss": centre_loss(forward(self.network, crops), outlines, self.working_size)}
 
         train(self.network, step, schedule, deadline - time.perf_counter())
 
@@ -188,8 +155,8 @@ class Detector(Model):
     @torch.no_grad()
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
         image = self.tuned.rescaling(pixels, levels, self.device).to(fast_dtype(self.device))
-        output, blocks = self._streamlined.with_blocks(image)
-        decoded = decode(output[0], self.working_size, self.tuned.threshold)
+        output, blocks = self._streamlined.with_blocks(F.pad(image, (self.recipe.border_px,) * 4))
+        decoded = decode(F.pad(output[0], (-self.recipe.border_px // 2,) * 4), self.working_size, self.tuned.threshold)
         points, scores, boxes = (part.cpu().numpy().astype(float) for part in decoded[:3])
         density = F.avg_pool2d(decoded[3][None], 4, divisor_override=1)[0].cpu().numpy()
         size = pixels.shape[1::-1]
@@ -203,15 +170,15 @@ class Detector(Model):
 
     @cached_property
     def _streamlined(self) -> CentreNet:
-        """The trained network as it predicts fastest: batch norms folded away, weights in the fast precision."""
-        return cast(CentreNet, fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device)))
+        return streamlined(self.network, fast_dtype(self.device))
 
     def _masses(self, found: Found) -> np.ndarray:
         """The density within one object size of each detection. Empty background, being near none, adds nothing."""
-        cells = np.argwhere(found.density > 0)
-        middles = (cells[:, ::-1] + 0.5) * self.cell
-        nearest = KDTree(found.points).query(middles, distance_upper_bound=self.tuned.object_size)[1]
-        return np.bincount(nearest, found.density[tuple(cells.T)], len(found.points) + 1)[:-1]
+        if not len(found.points):
+            return np.zeros(0)
+        places, masses, nearest = replace(found, shares=None).counted_places(self.cell)
+        is_near = np.linalg.norm(places - found.points[nearest], axis=1) < self.tuned.object_size
+        return np.bincount(nearest, masses * is_near, len(found.points))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         weights = self.network.state_dict()
@@ -221,8 +188,8 @@ class Detector(Model):
 
     @classmethod
     def restore(cls, settings: dict[str, Any], weights: dict[str, Tensor], device: torch.device) -> Self:
-        recipe, tuned = from_plain(DetectorRecipe, settings["recipe"]), from_plain(Calibration, settings["tuned"])
-        model = cls(recipe, tuned, device, pretrained=False)
+        recipe = from_plain(DetectorRecipe, FORMAT_1_NETWORK | settings["recipe"])
+        model = cls(recipe, from_plain(Calibration, settings["tuned"]), device)
         gauge = {name.removeprefix("gauge."): value for name, value in weights.items() if name.startswith("gauge.")}
         model.network.load_state_dict({name: value for name, value in weights.items() if not name.startswith("gauge.")})
         if gauge:  # a model of format 1 has none

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dotcount.detector.outlines import outline_boxes
+from dotcount.detector.pruning import prune
 from dotcount.learning.backbones import make_backbone
 from dotcount.learning.density import around, find_peaks
 from dotcount.learning.devices import to_device
@@ -22,9 +23,14 @@ UNIT_BOX = (-0.5, -0.5, 0.5, 0.5)
 class CentreNet(nn.Module):
     """[B,3,H,W] to [B,6,H/2,W/2]. The decoder stops at stride 4 and predicts 2 x 2 cells at once, which is cheaper."""
 
-    def __init__(self, backbone: str, width: int, pretrained: bool = True) -> None:
+    def __init__(self, backbone: str, stage_widths: Sequence[int], width: int, crops: Tensor | None = None) -> None:
+        """With `crops` to prune it on, the backbone is pretrained; without, its weights are random."""
         super().__init__()
-        self.backbone, channels = make_backbone(backbone, [4, 8], pretrained)
+        strides = [4 * 2**stage for stage in range(len(stage_widths))]
+        self.backbone, channels = make_backbone(backbone, strides, pretrained=crops is not None)
+        if list(stage_widths) != channels:
+            prune(self.backbone, stage_widths, None if crops is None else crops.cpu())
+        channels = list(stage_widths)
         self.block_features = 1 + sum(channels) + width
         self.laterals = nn.ModuleList(nn.Conv2d(n, width, 1) for n in channels)
         self.mix = nn.Sequential(
@@ -46,8 +52,10 @@ class CentreNet(nn.Module):
 
     def _output_and_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         maps = self.backbone(images)
-        fine, coarse = (lateral(features) for lateral, features in zip(self.laterals, maps))
-        mixed = self.mix(fine + F.interpolate(coarse, scale_factor=2.0))
+        merged = self.laterals[-1](maps[-1])
+        for lateral, features in zip(self.laterals[-2::-1], maps[-2::-1]):
+            merged = lateral(features) + F.interpolate(merged, scale_factor=2.0)
+        mixed = self.mix(merged)
         return F.pixel_shuffle(self.head(mixed), 2), [*maps, mixed]
 
 

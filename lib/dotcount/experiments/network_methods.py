@@ -10,11 +10,10 @@ import torch
 from dotcount.counter.fitting import fit_samples
 from dotcount.data.metrics import centres
 from dotcount.data.sample import Sample, square_boxes
-from dotcount.detector.clutter import Clutter
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.batches import Batches
 from dotcount.detector.outlines import fit_outlines, outline_boxes
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning.classifier import ClassifierRecipe
-from dotcount.learning.crops import Crops
 from dotcount.learning.holdout import hold_out
 from dotcount.learning.thresholds import best_threshold
 from dotcount.sod.faster_rcnn import Batch, FasterRcnn
@@ -74,19 +73,10 @@ class FasterRcnnBaseline:
         network = FasterRcnn(samples, size, device, varied=self.outlines)
         zoom, recipe = network.rescaling.zoom, self.recipe
         shapes = fit_outlines(samples, size) if self.outlines else [s.points[:, None] + size * CORNERS for s in samples]
-        crops = Crops(
-            network.rescaling.for_training(samples, device),
-            [zoom * own for own in shapes],
-            recipe.crop_px,
-            recipe.augmentation,
-            seed,
-            weights=np.array([float(sample.size.prod()) for sample in samples]),
-        )
-        clutter = Clutter(recipe.crop_px, zoom * size, seed, device)
+        batches = Batches(samples, shapes, size, network.rescaling, recipe, seed, device, margin_in_object_sizes=0)
 
         def draw() -> Batch:
-            inputs, moved = crops.draw(recipe.schedule.batch)
-            clutter.add_to(inputs, moved, *recipe.clutter)
+            inputs, moved = batches.draw()
             if self.outlines:
                 return inputs, [outline_boxes(own) + (-0.01, -0.01, 0.01, 0.01) for own in moved]  # none may be flat
             return inputs, [square_boxes(own[:, 0], zoom * size) for own in moved]

@@ -14,7 +14,7 @@ from dotcount.counter.fitting import fit_further, fit_samples
 from dotcount.counter.need import need_for_a_look
 from dotcount.data.metrics import f1, hits, match_points
 from dotcount.data.sample import Sample
-from dotcount.detector.model import DetectorRecipe
+from dotcount.detector.recipe import DetectorRecipe
 from dotcount.errors import InputError
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split, images_to_test_on

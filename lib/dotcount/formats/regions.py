@@ -1,5 +1,6 @@
 """A part of an image: polygons, a mask, or several of those with a name each."""
 
+import copy
 import hashlib
 import io
 from abc import ABC, abstractmethod
@@ -59,6 +60,10 @@ class Region(ABC):
         """Its separate pieces, as far as they are cheap to tell."""
         return [self]
 
+    def for_one_thread(self) -> "Region":
+        """Itself, or a copy if two threads must not query it at once."""
+        return self
+
     def members(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """For each named part, which points lie in it. Where parts overlap, a point lies in several."""
         inside = {name: part.contains(points + NUDGE) for name, part in self.parts.items()}
@@ -107,6 +112,9 @@ class Polygons(Region):
 
     def pieces(self) -> list[Region]:
         return [Polygons([polygon], self.source, self.size) for polygon in shapely.get_parts(self.union)]
+
+    def for_one_thread(self) -> Region:
+        return copy.deepcopy(self)
 
     def _extent(self) -> Sequence[float]:
         return np.nan_to_num(self.union.bounds).tolist()
@@ -177,6 +185,9 @@ class NamedRegions(Region):
     def pieces(self) -> list[Region]:
         polygons = [part.union for part in self.parts.values() if isinstance(part, Polygons)]
         return Polygons(polygons, self.source, self.size).pieces() if len(polygons) == len(self.parts) else [self]
+
+    def for_one_thread(self) -> Region:
+        return NamedRegions({name: part.for_one_thread() for name, part in self.parts.items()}, self.source)
 
     def _extent(self) -> Sequence[float]:
         extents = np.array([part._extent() for part in self.parts.values()])

@@ -1,14 +1,16 @@
 """ImageNet backbones by timm name, cut off at the layers that are used."""
 
+import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from dotcount.errors import InputError
 
+Network = TypeVar("Network", bound=nn.Module)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -27,6 +29,16 @@ def make_backbone(name: str, strides: Sequence[int], pretrained: bool) -> tuple[
     if info.reduction() != list(strides):
         raise InputError(f"the backbone {name} has no stages at strides {list(strides)}")
     return backbone, info.channels()
+
+
+def timm_model(name: str, **options: Any) -> Any:
+    """A whole network, as timm builds it."""
+    import timm
+
+    try:
+        return timm.create_model(name, **options)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"could not get the backbone {name}; its first use needs huggingface.co ({error})") from error
 
 
 def insert_batch_norm(backbone: nn.Module) -> None:
@@ -52,14 +64,15 @@ def calibrate_batch_norm(backbone: nn.Module, images: Tensor) -> None:
         images = layer(images)
 
 
-def fold_batch_norm(network: nn.Module) -> nn.Module:
-    """Merge each batch norm into the convolution registered just before it. For a trained network, in place."""
+def streamlined(network: Network, dtype: torch.dtype) -> Network:
+    """A copy of a trained network that predicts faster: each batch norm is merged into the convolution before it."""
+    network = copy.deepcopy(network)
     for parent in list(network.modules()):
         for (first, convolution), (second, norm) in pairwise(list(parent.named_children())):
             if isinstance(convolution, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
                 setattr(parent, first, nn.utils.fuse_conv_bn_eval(convolution, norm))
                 setattr(parent, second, nn.Identity())
-    return network
+    return network.to(dtype)
 
 
 class _NormedConv(nn.Sequential):

@@ -5,12 +5,11 @@ a cell's neighbours tell much about its kind. Colours are taken against each ima
 another laboratory's stain would shift the classes.
 """
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
 from dotcount.formats.pixels import Raster, shown
-from dotcount.learning.backbones import fold_batch_norm, make_backbone
+from dotcount.learning.backbones import make_backbone, streamlined
 from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, mixed_precision, to_device
 from dotcount.learning.rescaling import Rescaling
@@ -126,7 +125,7 @@ class Classifier:
 
     @cached_property
     def _streamlined(self) -> ClassNet:
-        return cast(ClassNet, fold_batch_norm(copy.deepcopy(self.network)).to(fast_dtype(self.device)))
+        return streamlined(self.network, fast_dtype(self.device))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         settings = {"names": self.names, "recipe": asdict(self.recipe), "rescaling": asdict(self.rescaling)}

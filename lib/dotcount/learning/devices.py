@@ -32,7 +32,8 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        allowed = torch.ops.mkldnn._is_mkldnn_bf16_supported  # ONEDNN_MAX_CPU_ISA may rule it out
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and allowed()
     return torch.bfloat16 if native else torch.float32
 
 

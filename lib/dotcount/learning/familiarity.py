@@ -32,6 +32,11 @@ USUAL_SHARE, MARGIN = 0.9, 1.25  # the limit lies this many times as far as that
 NOTE = "unfamiliar: its colours or textures are unlike those of the training images"
 
 
+def is_unfamiliar(*notes: str) -> bool:
+    """Whether an image's notes say so. Users filter the column `note` by the same word."""
+    return any("unfamiliar" in note for note in notes)
+
+
 @dataclass(frozen=True)
 class Familiarity:
     known: list[list[float]]  # a description of each training image

@@ -35,7 +35,7 @@ class Session:
         self, images: Path, labels: Path, counter: Counter | None, classes: Sequence[str], channel: int | None
     ) -> None:
         self.paths = {name: path.absolute() for name, path in find_images(images).items()}
-        self.channel = counter.report.channel if counter and channel is None else channel
+        self.channel = counter.report.channel_to_count(channel) if counter else channel
         self.file = DotsFile(labels, self.paths, self.channel)
         self.counter, self.given_classes = counter, list(classes)
         self.suggested: dict[str, tuple[list[list], str]] = {}  # the model's dots and note for an image

@@ -26,6 +26,8 @@ from dotcount.formats.spreadsheet import unguard
 
 NAME = ("region", "regionname", "roi", "name", "well", "zone", "plot", "label")  # headings, and GeoJSON properties
 UNNAMED = "unnamed"  # an outline with no name, among others that have one
+NAME_EACH = "give each polygon its own name in a column called region"
+SLIP_SHARE = 0.02  # of a freehand outline's area, that loops made by a slip of the hand may hold
 KINDS = "a region is a mask image, a CSV of corners with the columns x,y, a LabelMe file or GeoJSON"
 
 
@@ -52,24 +54,33 @@ def read_corners(path: Path) -> dict[str | None, Region]:
     for (image, name), own in rows.groupby(["image", "name"], sort=False):
         if len(own) < MIN_CORNERS:
             raise table.error(own.index[0], "a polygon needs at least three corners, with one image and one name")
-        outlines[image or None].append((name, Polygons.of_corners([own[["x", "y"]].to_numpy()], str(path)).shapes[0]))
+        polygon = Polygons.of_corners([own[["x", "y"]].to_numpy()], str(path))
+        if _is_tangled(polygon):
+            raise table.error(own.index[0], f"the outline from here crosses itself, as several would; {NAME_EACH}")
+        outlines[image or None].append((name, polygon.shapes[0]))
     return {image: _named(shapes, path) for image, shapes in outlines.items()}
 
 
 def _refuse_hidden_polygons(table: Table, rows: pd.DataFrame, known: set[int | None]) -> None:
     """Corners of one image and name that are really those of several polygons would be joined into a tangle."""
-    fix = "give each polygon its own name in a column called region"
     polygon = rows.groupby(["image", "name"], sort=False).ngroup()
     corners = polygon.groupby(polygon).size()
     for column, heading in enumerate(table.headings):
         cells = table.text(column)[rows.index]
         values = cells[cells != ""].groupby(polygon).agg(["nunique", "size"])
         if column not in known and ((values["nunique"] > 1) & (values["nunique"] < values["size"])).any():
-            raise InputError(f"{table.path}: the column {heading} seems to tell several polygons apart; {fix}")
+            raise InputError(f"{table.path}: the column {heading} seems to tell several polygons apart; {NAME_EACH}")
     blocks = ((np.diff(rows.index, prepend=0) > 1) | (polygon.diff() != 0)).cumsum()
     whole_blocks = (polygon.groupby([polygon, blocks]).size() >= MIN_CORNERS).groupby(level=0).sum()
     if (whole_blocks[corners.index] > 1).any():
-        raise InputError(f"{table.path}: its blank rows, or others between, seem to tell several polygons apart; {fix}")
+        raise InputError(f"{table.path}: its blank rows, or others between, seem to part several polygons; {NAME_EACH}")
+
+
+def _is_tangled(polygon: Polygons) -> bool:
+    """Whether the outline's crossings cut it into more than one piece of any size."""
+    lines = shapely.get_parts(shapely.node(polygon.shapes[0].boundary))
+    areas = shapely.area(shapely.get_parts(shapely.polygonize(lines)))
+    return bool(len(areas) > 1 and areas.max() < (1 - SLIP_SHARE) * areas.sum())
 
 
 def read_labelme(path: Path) -> Region:

@@ -1,17 +1,15 @@
-"""A density network as one of the tool's models."""
+"""ADSCNet on frozen features as one of the tool's models."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from dotcount.adscnet import Architecture, FrozenFeatures, Recipe, SelfCorrectionLoss, recipe, vary
 from dotcount.adscnet.frozen_features import STRIDE
@@ -20,19 +18,16 @@ from dotcount.adscnet.training import predict_density, train_density_network
 from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
 from dotcount.learning.crops import PixelTable
-from dotcount.learning.density import density_peaks
+from dotcount.learning.density_model import found_in_density, in_time, steps_for
 from dotcount.learning.model import Found, Model
 from dotcount.learning.settings import from_plain
 
-# "Our counter" of notebook 12
+# "ADSCNet, tuned" of notebook 12
 RECIPE = vary(recipe("cpu"), convolution="dilation-2", loss=SelfCorrectionLoss(balance=0.5, density_weight=20))
 RECIPE_MINUTES = 2  # with this many minutes a fit takes the recipe's steps, as it does by default
-MOST_PASSES, LEAST_STEPS = 40, 600  # more passes over a few images only memorise them
-READING_SHARE = 1 / 2  # of limited time, the most that may go on running the backbone
-FAINT_WINDOW, FAINT_COUNT = 7, 0.1  # density is dropped where a window of this many cells holds fewer objects
 
 
-class CrowdModel(Model):
+class AdscnetModel(Model):
     method = "adscnet"
     cell = align = STRIDE
     halo, tile = 256, 1280
@@ -42,12 +37,8 @@ class CrowdModel(Model):
         self.inputs: WeakKeyDictionary[Sample, Tensor] = WeakKeyDictionary()  # spares a fit's second stage the backbone
 
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
-        density = predict_density(self.network, self.preprocessor(levels.unit(pixels))).cpu()
-        nearby = F.avg_pool2d(density[None], FAINT_WINDOW, 1, FAINT_WINDOW // 2, divisor_override=1)[0]
-        density = density * (nearby >= FAINT_COUNT)  # or a large empty background would add up
-        points, masses = density_peaks(density)
-        inside = np.minimum(points.numpy() * self.cell, pixels.shape[1::-1])
-        return Found(inside, masses.numpy(), None, density.numpy(), None)
+        density = predict_density(self.network, self.preprocessor(levels.unit(pixels)))
+        return found_in_density(density, self.cell, pixels.shape[1::-1])
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         extractor = self.preprocessor.extractor
@@ -69,25 +60,25 @@ class CrowdModel(Model):
         return nn.ModuleDict({"preprocessor": self.preprocessor, "network": self.network})
 
 
-def fit_crowd(
+def fit_adscnet(
     training: Sequence[Sample], seed: int, device: torch.device, minutes: float | None, seconds: float
-) -> CrowdModel:
+) -> AdscnetModel:
     """`minutes` sets the number of steps; only a finite `seconds` hurries them."""
     deadline = time.perf_counter() + seconds
     training = [training[n] for n in np.random.default_rng(seed).permutation(len(training))]
     preprocessor = Preprocessor(RECIPE.features, device)
-    images = (sample.levels.unit(sample.image) for sample in _in_time(training, seconds))
+    images = (sample.levels.unit(sample.image) for sample in in_time(training, seconds))
     inputs = PixelTable(preprocessor.fit_transform(images))
     training = training[: len(inputs.sizes)]
     chosen, dots = _with_steps_for(training, minutes), [sample.points for sample in training]
     network, _ = train_density_network(chosen, inputs, preprocessor.stride, dots, seed, deadline - time.perf_counter())
-    model = CrowdModel(cast(Architecture, chosen.network), preprocessor, network)
+    model = AdscnetModel(cast(Architecture, chosen.network), preprocessor, network)
     model.inputs.update((sample, inputs[n]) for n, sample in enumerate(training))
     return model
 
 
-def train_crowd_on(
-    model: CrowdModel,
+def train_adscnet_on(
+    model: AdscnetModel,
     samples: Sequence[Sample],
     *,
     step_share: float,
@@ -98,7 +89,7 @@ def train_crowd_on(
 ) -> None:
     """Go on from the present weights, for a share of the usual steps at a share of the usual learning rate."""
     deadline = time.perf_counter() + seconds
-    for sample in _in_time([sample for sample in samples if sample not in model.inputs], seconds):
+    for sample in in_time([sample for sample in samples if sample not in model.inputs], seconds):
         model.inputs[sample] = model.preprocessor(sample.levels.unit(sample.image))
     samples = [sample for sample in samples if sample in model.inputs]
     inputs = PixelTable([model.inputs[sample] for sample in samples])
@@ -110,19 +101,10 @@ def train_crowd_on(
     train_density_network(chosen, inputs, model.preprocessor.stride, dots, seed, deadline - time.perf_counter())
 
 
-def _in_time(samples: Sequence[Sample], seconds: float) -> Iterator[Sample]:
-    """As many as the backbone gets through in its share of the time."""
-    deadline = time.perf_counter() + READING_SHARE * seconds
-    for sample in tqdm(samples, "reading features", leave=False, delay=2):
-        yield sample
-        if time.perf_counter() > deadline:
-            return
-
-
 def _with_steps_for(training: Sequence[Sample], minutes: float | None) -> Recipe:
-    steps_per_pass = sum(sample.size.prod() for sample in training) / (RECIPE.schedule.batch * RECIPE.crop_px**2)
-    wanted = RECIPE.schedule.steps * (minutes or RECIPE_MINUTES) / RECIPE_MINUTES
-    return vary(RECIPE, steps=math.ceil(min(wanted, max(MOST_PASSES * steps_per_pass, LEAST_STEPS))))
+    wanted = vary(RECIPE, steps=math.ceil(RECIPE.schedule.steps * (minutes or RECIPE_MINUTES) / RECIPE_MINUTES))
+    pixels = sum(sample.size.prod() for sample in training)
+    return vary(RECIPE, steps=steps_for(wanted.schedule, pixels=pixels, crop_side=RECIPE.crop_px))
 
 
 def _from_format_1(design: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:

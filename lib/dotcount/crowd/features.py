@@ -1,0 +1,84 @@
+"""A frozen DINOv2, run once over each image. A token stands for a square of the image, of any side that is asked."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dotcount.learning.backbones import IMAGENET_MEAN, IMAGENET_STD, timm_model
+from dotcount.learning.devices import fast_dtype, to_device
+
+WINDOWS_AT_ONCE = {"cpu": 4, "cuda": 64, "mps": 16}
+COMPONENT_TOKENS = 2000  # the components are found on about this many tokens of each image
+
+
+@dataclass(frozen=True)
+class TokenDesign:
+    backbone: str = "vit_small_patch14_dinov2.lvd142m"  # a timm name
+    blocks: tuple[int, ...] = (3, 6, 8)  # whose outputs are used, counting from 1
+    components: int = 128  # principal components of each
+    window: int = 24  # the most tokens along a side that attend to one another
+
+
+class TokenFeatures(nn.Module):
+    """An image [H,W,3] from 0 to 1 to features [h,w,C] in bf16, which halves the memory that they take."""
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, design: TokenDesign, device: torch.device, pretrained: bool = True) -> None:
+        super().__init__()
+        self.design, self.device, self.channels = design, device, len(design.blocks) * design.components
+        self.backbone = timm_model(design.backbone, pretrained=pretrained, dynamic_img_size=True)
+        self.backbone.blocks = self.backbone.blocks[: max(design.blocks)]
+        self.backbone.bfloat16().to(fast_dtype(device))  # rounded alike on every device, as it is stored
+        shape = (len(design.blocks), self.backbone.embed_dim)
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("projection", torch.zeros(*shape, design.components))
+        self.eval().to(device)
+
+    @torch.no_grad()
+    def find_components(self, images: Iterable[np.ndarray], token_px: int) -> None:
+        """Learn the projection. It half-whitens: each component is scaled by its variance to the power -1/4."""
+        outputs = (self._block_outputs(image, token_px).flatten(0, 1) for image in images)
+        tokens = torch.cat([own[:: 1 + len(own) // COMPONENT_TOKENS].cpu().float() for own in outputs])
+        deviations, means = torch.std_mean(tokens, 0, correction=0)
+        for block, (mean, deviation) in enumerate(zip(means, deviations + 1e-3)):
+            standard = (tokens[:, block] - mean) / deviation
+            variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))
+            variances = variances.flip(0)[: self.design.components].clamp(min=1e-4)
+            axes = axes.flip(1)[:, : self.design.components]
+            axes = axes * axes.sum(0).sign()  # an eigenvector's sign would differ between machines
+            self.mean[block] = mean
+            self.projection[block] = axes * variances**-0.25 / variances.sqrt().mean().sqrt() / deviation[:, None]
+
+    @torch.no_grad()
+    def forward(self, image: np.ndarray, token_px: int) -> Tensor:
+        centred = self._block_outputs(image, token_px) - self.mean
+        return torch.einsum("hwbc,bck->hwbk", centred, self.projection).flatten(2).bfloat16()
+
+    def _block_outputs(self, image: np.ndarray, token_px: int) -> Tensor:
+        """[h,w,blocks,C]. The image is padded to equal windows, which then go through the backbone as a batch."""
+        tokens = [math.ceil(side / token_px) for side in image.shape[:2]]
+        down, across = (math.ceil(number / self.design.window) for number in tokens)
+        height, width = math.ceil(tokens[0] / down), math.ceil(tokens[1] / across)  # of a window, in tokens
+
+        mean, deviation = np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)
+        pixels = to_device((image - mean) / deviation, self.device)
+        padding = (0, 0, 0, across * width * token_px - image.shape[1], 0, down * height * token_px - image.shape[0])
+        pixels = F.pad(pixels, padding)[None].permute(0, 3, 1, 2)
+        patch_px = self.backbone.patch_embed.patch_size[0]
+        size = (down * height * patch_px, across * width * patch_px)
+        pixels = F.interpolate(pixels, size, mode="bicubic", antialias=True)[0].to(fast_dtype(self.device))
+        windows = pixels.unflatten(2, (across, -1)).unflatten(1, (down, -1)).permute(1, 3, 0, 2, 4).flatten(0, 1)
+
+        indices, outputs = [block - 1 for block in self.design.blocks], []
+        for batch in windows.split(WINDOWS_AT_ONCE.get(self.device.type, 1)):
+            maps = self.backbone.forward_intermediates(batch, indices, output_fmt="NLC", intermediates_only=True)
+            outputs.append(F.layer_norm(torch.stack(maps, 2), self.mean.shape[1:]))
+        grid = torch.cat(outputs).view(down, across, height, width, *self.mean.shape).transpose(1, 2)
+        return grid.flatten(2, 3).flatten(0, 1)[: tokens[0], : tokens[1]]
