@@ -15,6 +15,7 @@ from dotcount.adscnet.self_correction import SelfCorrectionLoss
 from dotcount.adscnet.training import train_density_network
 from dotcount.counter.counter import Counter
 from dotcount.counter.fitting import fit_samples
+from dotcount.counter.stages import Recipes
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
 from dotcount.detector.recipe import DetectorRecipe
@@ -45,7 +46,7 @@ def scenes() -> list[Sample]:
 @cache
 def quick_counter(method: str = "detector") -> Counter:
     return fit_samples(
-        scenes(), method=method, object_size=SIZE, seed=0, device=CPU, recipe=DetectorRecipe().lasting(150)
+        scenes(), method=method, object_size=SIZE, seed=0, device=CPU, recipes=Recipes(DetectorRecipe().lasting(150))
     )
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 from dotcount.counter.fitting import fit_samples
-from dotcount.data.scenes import OBJECTS, draw_scene, save_scenes
+from dotcount.counter.stages import Recipes
+from dotcount.crowd.model import CrowdRecipe
+from dotcount.data.scenes import CROWD, OBJECTS, draw_scene, save_scenes
 from dotcount.detector.recipe import DetectorRecipe
 from hypothesis import settings
 from PIL import Image
@@ -29,7 +31,15 @@ def scenes():
 @pytest.fixture(scope="session")
 def counter(scenes):
     recipe = DetectorRecipe().lasting(200)
-    return fit_samples(scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipe=recipe)
+    return fit_samples(
+        scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipes=Recipes(recipe)
+    )
+
+
+@pytest.fixture(scope="session")
+def crowd_counter():
+    crowds, recipes = [draw_scene(CROWD, seed) for seed in range(6)], Recipes(crowd=CrowdRecipe().lasting(300))
+    return fit_samples(crowds, method="crowd", object_size=None, seed=0, device=torch.device("cpu"), recipes=recipes)
 
 
 @pytest.fixture(scope="session")

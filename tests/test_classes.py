@@ -10,6 +10,7 @@ from dotcount import cli
 from dotcount.counter.counter import Counter
 from dotcount.counter.fitting import fit_samples
 from dotcount.counter.overlay import standing_out
+from dotcount.counter.stages import Recipes
 from dotcount.data.metrics import match_points
 from dotcount.data.scenes import CLASSES, draw_scene, save_scenes
 from dotcount.detector.recipe import DetectorRecipe
@@ -29,8 +30,8 @@ def renamed(classes):
 @pytest.fixture(scope="module")
 def counter():
     scenes = [replace(scene, classes=renamed(scene.classes)) for scene in (draw_scene(CLASSES, n) for n in range(12))]
-    recipes = {"recipe": DetectorRecipe().lasting(120), "class_recipe": ClassifierRecipe(crop_px=64).lasting(100)}
-    return fit_samples(scenes, method="detector", object_size=16, seed=0, device=torch.device("cpu"), **recipes)
+    recipes = Recipes(DetectorRecipe().lasting(120), ClassifierRecipe(crop_px=64).lasting(100))
+    return fit_samples(scenes, method="detector", object_size=16, seed=0, device=torch.device("cpu"), recipes=recipes)
 
 
 @pytest.fixture

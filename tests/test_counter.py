@@ -7,7 +7,7 @@ import pytest
 import tifffile
 import torch
 from dotcount.adscnet import recipe, vary
-from dotcount.counter import crowd
+from dotcount.counter import adscnet_model
 from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
 from dotcount.data.metrics import f1, hits, match_boxes, match_points
@@ -21,8 +21,10 @@ LARGE = np.tile(NEW.image, (4, 5, 1))[:701, :903]
 @pytest.fixture(scope="module")
 def counters(counter, scenes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crowd, "RECIPE", vary(recipe("demo"), steps=40))
-        crowd_model = crowd.fit_crowd([draw_scene(CROWD, seed) for seed in range(3)], 0, torch.device("cpu"), None, inf)
+        patch.setattr(adscnet_model, "RECIPE", vary(recipe("demo"), steps=40))
+        crowd_model = adscnet_model.fit_adscnet(
+            [draw_scene(CROWD, seed) for seed in range(3)], 0, torch.device("cpu"), None, inf
+        )
     paper = dotcount.fit(
         [s.image for s in scenes[:3]], [s.points for s in scenes[:3]], method="superpixel", device="cpu"
     )
@@ -54,7 +56,8 @@ def test_tiles_agree_with_a_whole_pass(counters, method, monkeypatch, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", LARGE, tile=(128, 128))
     tiled = counter.predict(tmp_path / "a.tif")
     assert tiled.count == pytest.approx(whole.count, rel=0.003) and np.allclose(tiled.density, whole.density, atol=0.05)
-    assert hits(match_points(tiled.points, whole.points, 1)) >= 0.99 * len(whole.points) > 0
+    if method == "detector":  # the points of a smooth density map depend on how it is divided
+        assert hits(match_points(tiled.points, whole.points, 1)) >= 0.99 * len(whole.points) > 0
 
 
 @pytest.mark.parametrize("method", ["detector", "adscnet", "superpixel"])

@@ -9,6 +9,7 @@ import torch
 from dotcount.adscnet import Architecture, L2Loss, SelfCorrectionLoss, adaptive_conv, recipe
 from dotcount.adscnet.inputs import Preprocessor
 from dotcount.adscnet.taps_torch import TorchTaps
+from dotcount.crowd.network import CountLoss, Decoder
 from dotcount.detector.clutter import Clutter
 from dotcount.detector.network import centre_loss
 from dotcount.learning.crops import Crops, PixelTable
@@ -53,3 +54,10 @@ def test_the_detectors_clutter_and_loss_stay_on_the_gpu():
 @pytest.mark.parametrize("loss", [L2Loss(), SelfCorrectionLoss(balance=0.5)])
 def test_the_losses_stay_on_the_gpu(loss):
     assert loss(torch.ones(2, 1, 32, 32, device=CUDA), [np.ones((3, 2)), np.zeros((0, 2))]).device == CUDA
+
+
+def test_the_crowd_decoder_and_its_loss_stay_on_the_gpu():
+    with CUDA:
+        decoder = Decoder(8, 4)
+    density = decoder(torch.ones(2, 8, 12, 12, device=CUDA))
+    assert CountLoss()(density, [np.ones((3, 2)), np.zeros((0, 2))]).device == CUDA

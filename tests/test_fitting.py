@@ -11,6 +11,7 @@ import torch
 from dotcount import cli
 from dotcount.counter import fitting
 from dotcount.counter.choosing import choose_method
+from dotcount.counter.stages import Recipes
 from dotcount.counter.validation import has_learnt
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene, save_scenes
@@ -27,7 +28,9 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setattr(fitting, "fit_samples", partial(fitting.fit_samples, recipe=DetectorRecipe().lasting(60)))
+    monkeypatch.setattr(
+        fitting, "fit_samples", partial(fitting.fit_samples, recipes=Recipes(DetectorRecipe().lasting(60)))
+    )
 
 
 def fit(samples, **options):
@@ -79,7 +82,7 @@ def test_a_hard_but_honest_fit_is_kept():
     assert 30 < fit(faint, method="detector", object_size=16).report.point_f1 < 85
 
 
-def test_a_crowd_is_fitted_saved_and_counts_unseen_scenes(tmp_path, monkeypatch):
+def test_adscnet_is_fitted_saved_and_counts_unseen_scenes(tmp_path, monkeypatch):
     # The steps of a tenth of a minute, but no deadline, so that the machine's speed has no say.
     monkeypatch.setattr(fitting.Budget, "seconds_left", lambda self: float("inf"))
     counter = fit([draw_scene(CROWD, seed) for seed in range(8)], method="adscnet", minutes=0.1)
@@ -113,4 +116,4 @@ def test_auto_takes_clumps_in_a_sparse_scene_for_separate_objects():
 
 def test_auto_takes_an_unresolvable_crowd_for_a_density():
     crowd = replace(draw_scene(OBJECTS, 100), points=np.random.default_rng(0).uniform(0, 192, (1500, 2)))
-    assert choose_method([crowd], 16, 0, CPU)[0] == "adscnet"
+    assert choose_method([crowd], 16, 0, CPU)[0] == "crowd"

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import torch
 from dotcount.adscnet import recipe, vary
-from dotcount.counter import crowd
+from dotcount.counter import adscnet_model
 from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
@@ -66,19 +66,19 @@ FRAMINGS = {
 
 
 @pytest.fixture(scope="module")
-def counters(counter, scenes):
+def counters(counter, crowd_counter, scenes):
     appearance, crowds = Appearance.learn([draw_scene(CROWD, seed) for seed in range(3)], CROWD.size)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crowd, "RECIPE", vary(recipe("demo"), steps=40))
+        patch.setattr(adscnet_model, "RECIPE", vary(recipe("demo"), steps=40))
         torch.manual_seed(0)
-        density = crowd.fit_crowd(crowds, 0, torch.device("cpu"), None, inf)
+        density = adscnet_model.fit_adscnet(crowds, 0, torch.device("cpu"), None, inf)
     density.appearance = appearance
     paper = dotcount.fit([s.image for s in scenes[:3]], [s.points for s in scenes[:3]], method="superpixel")
-    return {"detector": counter, "adscnet": Counter(density), "superpixel": paper}
+    return {"detector": counter, "crowd": crowd_counter, "adscnet": Counter(density), "superpixel": paper}
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
-@pytest.mark.parametrize("method", ["detector", "adscnet", "superpixel"])
+@pytest.mark.parametrize("method", ["detector", "crowd", "adscnet", "superpixel"])
 def test_framing_and_storage_do_not_change_the_count(counters, method, framing):
     plain = counters[method].predict(SCENE.image).count
     assert plain > 20

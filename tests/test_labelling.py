@@ -13,6 +13,7 @@ import tifffile
 from dotcount.counter import fitting
 from dotcount.counter.counter import Counter
 from dotcount.counter.inputs import read_samples
+from dotcount.counter.stages import Recipes
 from dotcount.counter.widget import dots_file
 from dotcount.data.scenes import Scene, draw_scene
 from dotcount.detector.recipe import DetectorRecipe
@@ -165,7 +166,9 @@ def test_a_models_dots_are_labels_only_once_accepted(counter, images, tmp_path, 
 
 
 def test_fit_goes_on_from_a_model_and_scores_it_on_the_new_images(counter, images, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "fit_further", partial(fitting.fit_further, recipe=DetectorRecipe().lasting(100)))
+    monkeypatch.setattr(
+        fitting, "fit_further", partial(fitting.fit_further, recipes=Recipes(DetectorRecipe().lasting(100)))
+    )
     earlier = Counter(counter.model, replace(counter.report, trained_on=[file_digest(images / "scene_100.png")]))
     before = earlier.to_bytes()
     later = dotcount.fit(images, tmp_path / "dots.csv", start_from=earlier, device="cpu")

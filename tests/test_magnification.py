@@ -6,6 +6,7 @@ import pytest
 import torch
 from dotcount.cli import app
 from dotcount.counter.fitting import fit_samples
+from dotcount.counter.stages import Recipes
 from dotcount.data.metrics import hits, match_points
 from dotcount.data.scenes import OBJECTS, draw_scene
 from dotcount.detector.recipe import DetectorRecipe
@@ -22,7 +23,9 @@ SCENE = draw_scene(replace(OBJECTS, side=320, objects=(80, 80)), 100)
 def trained_longer(scenes):
     """The shared model's few steps do not teach it objects that have lost half their pixels each way."""
     recipe = DetectorRecipe().lasting(400)
-    return fit_samples(scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipe=recipe)
+    return fit_samples(
+        scenes, method="auto", object_size=None, seed=0, device=torch.device("cpu"), recipes=Recipes(recipe)
+    )
 
 
 @pytest.mark.parametrize("zoom", [0.5, 0.7, 1.5, 2])

@@ -33,7 +33,8 @@ def test_format_1_opens_whole_and_counts_as_it_did(method, tmp_path):
     count = pd.read_csv(RELEASED / f"{method}_counts/counts.csv")["count"].item()
     points = pd.read_csv(RELEASED / f"{method}_counts/objects.csv")[["x", "y"]].to_numpy()
     assert result.count == pytest.approx(count, rel=0.02)  # some processors compute in bf16, and others in fp32
-    assert hits(match_points(result.points, points, radius=1)) >= 0.9 * len(points)
+    radius_px = 16 if method == "adscnet" else 1  # a density map now gives a point for each object, not for each peak
+    assert hits(match_points(result.points, points, radius_px)) >= 0.9 * len(points)
 
     counter.save(tmp_path / "new.safetensors")
     assert (

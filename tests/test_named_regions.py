@@ -8,6 +8,7 @@ import tifffile
 from dotcount.counter.inputs import read_samples
 from dotcount.data.scenes import OBJECTS, draw_scene
 from dotcount.formats.calibration import read_calibration
+from dotcount.formats.readers.outlines import read_corners
 from dotcount.formats.region_files import region_of
 from dotcount.formats.regions import region_from_bytes, region_to_bytes
 from hypothesis import given
@@ -188,3 +189,17 @@ def test_someone_elses_geojson_folder_is_left_alone(counter, images, tmp_path, w
     with refused("has a geojson already"):
         counter.predict_folder(images, tmp_path / "out", geojson=True)
     assert theirs.read_text() == "mine"
+
+
+@pytest.mark.parametrize("start", range(4))
+def test_two_polygons_with_nothing_between_them_are_refused(start, write, refused):
+    square = np.array([(0, 0), (20, 0), (20, 20), (0, 20)])
+    corners = np.vstack([square + 5, np.roll(square, start, axis=0) + (50, 30)])
+    path = write("region.csv", "x,y\n" + "\n".join(f"{x},{y}" for x, y in corners))
+    with refused("crosses itself.*its own name"):
+        read_corners(path)
+
+
+def test_a_slip_of_the_hand_is_no_second_polygon(write):
+    path = write("region.csv", "x,y\n5,5\n60,5\n60,50\n5,50\n6,3\n")
+    assert read_corners(path)[None].area(96, 64) == pytest.approx(55 * 45, rel=0.02)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from dotcount import cli
 from dotcount.counter import fitting
+from dotcount.counter.stages import Recipes
 from dotcount.data.scenes import Scene, save_scenes
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments import Study, index, pages
@@ -26,7 +27,9 @@ LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], [
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("fit_samples", "fit_further"):
-        monkeypatch.setattr(fitting, name, partial(getattr(fitting, name), recipe=DetectorRecipe().lasting(60)))
+        monkeypatch.setattr(
+            fitting, name, partial(getattr(fitting, name), recipes=Recipes(DetectorRecipe().lasting(60)))
+        )
     save_scenes(tmp_path, range(4), Scene(objects=(9, 12), gap=2.5))
     shutil.copy("images/scene_000.png", "new.jpg")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):

@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from dotcount.counter import fitting, stages
+from dotcount.counter import checking, fitting
 from dotcount.counter.error_range import NEW_IMAGES, error_range
 from dotcount.counter.inputs import read_samples
 from dotcount.counter.report import Report
+from dotcount.counter.stages import Recipes
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene
+from dotcount.detector import model
 from dotcount.detector.model import Detector
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.learning.familiarity import Familiarity
@@ -76,11 +78,11 @@ def test_held_out_labels_are_scored_before_they_set_anything_and_learnt_after(sc
 
         monkeypatch.setattr(owner, name, noted)
 
-    noting(stages.Detector, "_train", lambda arguments: arguments[1])
+    noting(model, "Batches", lambda arguments: arguments[0])
     noting(Detector, "calibrate", lambda arguments: arguments[1])
-    noting(fitting, "score_with_range", lambda arguments: arguments[1].held)
+    noting(checking, "score_with_range", lambda arguments: arguments[1].held)
     options = {"method": "detector", "object_size": 16, "seed": 0, "device": torch.device("cpu")}
-    fitting.fit_samples(scenes[:4], recipe=DetectorRecipe().lasting(4), **options)
+    fitting.fit_samples(scenes[:4], recipes=Recipes(DetectorRecipe().lasting(4)), **options)
     (_, weights), (_, threshold), (scoring, held), (_, final), _ = events
     assert scoring == "score_with_range" and held and not held & (weights | threshold)
     assert final == {scene.name for scene in scenes[:4]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dotcount.crowd.model import CrowdRecipe
 from dotcount.data.sample import Sample
-from dotcount.learning.holdout import thin
+from dotcount.learning.holdout import thin, tiles_of
 
 DENSITY_METHODS = ("crowd", "adscnet")  # they sum a density map, and know no object size
 TRAINING_SHARE = 0.88  # of the minutes; scoring and saving take the rest
@@ -27,6 +27,7 @@ TILE_IN_OBJECT_SIZES = 24
 
 CROWD_TRAINING_PIXELS, CROWD_DOTS, CROWD_TILE_PX = 250_000_000, 10_000_000, 1024
 CROWD_TRAINING_TOKENS = 1_900_000  # in each stage; their features take 2.3 GB
+MOST_CROWD_PIXELS, LARGEST_CROWD_PIECE_PX = 1_000_000_000, 2048
 CROWD_VALIDATION_PIXELS = 14_400_000
 SCORED_TRAINING_PIXELS = 5_000_000
 SCORED_DOTS = 1_000_000
@@ -63,8 +64,9 @@ class Budget:
         if method in DENSITY_METHODS:
             pixels = CROWD_TRAINING_PIXELS
             if method == "crowd" and any(len(sample.points) for sample in samples):
-                pixels = CROWD_TRAINING_TOKENS * CrowdRecipe().token_px(samples) ** 2
-            return thin(samples, pixels=pixels, dots=CROWD_DOTS, side=CROWD_TILE_PX, seed=self.seed)
+                pixels = min(CROWD_TRAINING_TOKENS * CrowdRecipe().token_px(samples) ** 2, MOST_CROWD_PIXELS)
+            pieces = [piece for sample in samples for piece in _in_pieces(sample)]
+            return thin(pieces, pixels=pixels, dots=CROWD_DOTS, side=CROWD_TILE_PX, seed=self.seed)
         return self._object_tiles(samples, object_size, areas=TRAINING_OBJECT_AREAS[method], dots=MOST_DOTS)
 
     def for_calibration(self, samples: Sequence[Sample], object_size: float) -> list[Sample]:
@@ -85,3 +87,8 @@ class Budget:
 
     def _share_of(self, full_minutes: float) -> float:
         return 1.0 if self.minutes is None else min(self.minutes / full_minutes, 1.0)
+
+
+def _in_pieces(sample: Sample) -> list[Sample]:
+    """A backbone takes each training image whole, so a large one would not fit in memory."""
+    return list(tiles_of(sample, LARGEST_CROWD_PIECE_PX)) if sample.size.max() > LARGEST_CROWD_PIECE_PX else [sample]

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +13,26 @@ import torch
 
 from dotcount.counter import model_file
 from dotcount.counter.budget import DENSITY_METHODS, Budget
+from dotcount.counter.checking import check_learnt, with_scores
 from dotcount.counter.choosing import choose_method
 from dotcount.counter.counter import Counter, load
 from dotcount.counter.counting import CROWD_OBJECT_PX
 from dotcount.counter.inputs import read_samples
 from dotcount.counter.overlay import standing_out
 from dotcount.counter.report import Report
-from dotcount.counter.stages import FURTHER_SHARE, Stages, classes_in
-from dotcount.counter.validation import Scores, has_learnt, score, score_classes, score_with_range
+from dotcount.counter.stages import FURTHER, Recipes, Stages, classes_in
 from dotcount.data.sample import Sample
 from dotcount.detector.outlines import estimate_size
-from dotcount.detector.recipe import DetectorRecipe
 from dotcount.errors import InputError, say
 from dotcount.files import PathLike, as_path, file_digest
 from dotcount.formats.images import find_images
 from dotcount.learning.appearance import Appearance
-from dotcount.learning.classifier import ClassifierRecipe
 from dotcount.learning.devices import pick_device
 from dotcount.learning.familiarity import Familiarity
 from dotcount.learning.holdout import LEAST_DOTS, Holdout, hold_out
 from dotcount.learning.model import Model
-from dotcount.learning.tiling import find_in
 
 LEAST_SIZE_PX, MOST_SIZE_PX = 3, 1000
-CROWD_RADIUS_PX = 8  # a density map places its points no better than one cell
-ENOUGH_TO_JUDGE = 12  # held-out dots; an honest model might miss fewer by bad luck
 
 
 def fit(
@@ -101,8 +96,7 @@ def fit_samples(
     seed: int,
     device: torch.device,
     minutes: float | None = None,
-    recipe: DetectorRecipe = DetectorRecipe(),  # noqa: B008
-    class_recipe: ClassifierRecipe = ClassifierRecipe(),  # noqa: B008
+    recipes: Recipes = Recipes(),  # noqa: B008
     start: float | None = None,
     must_learn: bool = False,
 ) -> Counter:
@@ -117,7 +111,7 @@ def fit_samples(
     size = float(object_size)
     appearance, samples = Appearance.learn(samples, size)
     split, reason = hold_out(samples), "as asked"
-    stages = Stages(size, classes_in(samples), recipe, class_recipe, budget, device)
+    stages = Stages(size, classes_in(samples), recipes, budget, device)
     with torch.random.fork_rng([]):
         if method == "auto":
             method, reason = choose_method(split.training, size, seed, device)
@@ -127,7 +121,7 @@ def fit_samples(
         model = stages.first(method, training)
         model.appearance = appearance
         report = Report(reason, object_size=None if method in DENSITY_METHODS else size)
-        report = _with_scores(report, model, split, size, budget, must_learn=must_learn)
+        report = with_scores(report, model, split, size, budget, must_learn=must_learn)
         stages.second(model, training, budget.for_training(split.held, method, size))
     return _finished(model, report, samples, given)
 
@@ -140,8 +134,7 @@ def fit_further(
     seed: int,
     device: torch.device,
     minutes: float | None = None,
-    recipe: DetectorRecipe = DetectorRecipe(),  # noqa: B008
-    class_recipe: ClassifierRecipe = ClassifierRecipe(),  # noqa: B008
+    recipes: Recipes = Recipes(),  # noqa: B008
     start: float | None = None,
 ) -> Counter:
     """A copy of `earlier`, trained on. The samples that are new to it score it before it learns from them."""
@@ -152,43 +145,18 @@ def fit_further(
     if model.appearance is not None:
         samples = model.appearance.matched(samples, size)
     split = Holdout(samples[: len(seen)], samples[len(seen) :], "images")
-    stages = Stages(size, classes_in(samples), recipe, class_recipe, budget, device)
+    stages = Stages(size, classes_in(samples), recipes, budget, device)
     if set(stages.classes) != set(earlier.classes):
         model.classifier, report = None, replace(report, class_scores={})
     if sum(len(sample.points) for sample in new) >= LEAST_DOTS:
-        report = _with_scores(report, model, split, size, budget, must_learn=False)
+        report = with_scores(report, model, split, size, budget, must_learn=False)
         report = replace(report, scored_on=f"{len({s.name for s in new})} new image(s), before it learnt from them")
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         seen, new = (budget.for_training(part, model.method, size) for part in (split.training, split.held))
-        stages.second(model, seen, new, share=FURTHER_SHARE if minutes is None else 1.0)
-    _check_learnt(model, budget.for_scoring_training(split.held + split.training), size, budget)
+        stages.train_on(model, seen, new, FURTHER if minutes is None else FURTHER._replace(steps=1))
+    check_learnt(model, budget.for_scoring_training(split.held + split.training), size, budget)
     return _finished(model, report, samples, given)
-
-
-def _with_scores(
-    report: Report, model: Model, split: Holdout, size: float, budget: Budget, *, must_learn: bool
-) -> Report:
-    """The report with the model's scores on the held-out samples, which have set no weight and no threshold."""
-    scored_on, radius_px = str(split), _radius_px(model, size)
-    held = budget.for_validation(split.held, model.method, size)
-    if not split.kind:
-        held, scored_on = budget.for_scoring_training(split.training), "its own training images (too few dots for more)"
-    split, found = split._replace(held=held), [find_in(model, sample) for sample in held]
-    if must_learn and not has_learnt(found, held, radius_px, cell_px=model.cell):
-        # A few dots may be missed by bad luck, and a held-out group may be unlike all that the first stage has seen.
-        if split.kind != "groups" and sum(len(sample.points) for sample in held) >= ENOUGH_TO_JUDGE:
-            raise _learnt_nothing(score(found, held, radius_px), size, budget.minutes)
-        _check_learnt(model, budget.for_scoring_training(split.training), size, budget)
-    by_class = {name: asdict(scores) for name, scores in score_classes(model, found, split, radius_px).items()}
-    scores = asdict(score_with_range(found, split, radius_px))
-    return replace(report, scored_on=scored_on, class_scores=by_class, **scores)
-
-
-def _check_learnt(model: Model, samples: Sequence[Sample], size: float, budget: Budget) -> None:
-    found, radius_px = [find_in(model, sample) for sample in samples], _radius_px(model, size)
-    if not has_learnt(found, samples, radius_px, cell_px=model.cell):
-        raise _learnt_nothing(score(found, samples, radius_px), size, budget.minutes)
 
 
 def _finished(model: Model, report: Report, samples: Sequence[Sample], given: Sequence[Sample]) -> Counter:
@@ -200,29 +168,9 @@ def _finished(model: Model, report: Report, samples: Sequence[Sample], given: Se
     return Counter(model, replace(report, colours=colours))
 
 
-def _radius_px(model: Model, object_size: float) -> float:
-    return max(object_size / 2, CROWD_RADIUS_PX) if model.method in DENSITY_METHODS else object_size / 2
-
-
 def _image_files(images: Any, samples: Sequence[Sample]) -> dict[str, Path]:
     """The files that the samples were read from, by the samples' names. Arrays have none."""
     if isinstance(images, str | os.PathLike):
         labelled = {sample.name for sample in samples}
         return {name: path for name, path in find_images(images).items() if name in labelled}
     return {f"image {n}": as_path(image) for n, image in enumerate(images) if isinstance(image, str | os.PathLike)}
-
-
-def _learnt_nothing(scores: Scores, object_size: float, minutes: float | None) -> InputError:
-    causes = [
-        "x and y are swapped in the labels",
-        "the dots are in other units than pixels, or were made on a resized, turned or different image",
-        f"the objects are not about {object_size:.0f} px across (give --object-size), or not in this --channel",
-    ]
-    if minutes is None:
-        causes.append("the objects are so hard to see that they need more labels, or more time (give --minutes)")
-    else:
-        causes.insert(0, f"{minutes:g} minutes were too little time; leave out --minutes, or give more")
-    return InputError(
-        f"the model has learnt nothing, so none is kept: it finds the {scores.objects:,} dots that it was checked on "
-        f"no better than a guess (point F1 {scores.point_f1:.0f}). Likely causes:\n- " + "\n- ".join(causes)
-    )

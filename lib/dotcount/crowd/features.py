@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 from dotcount.learning.backbones import IMAGENET_MEAN, IMAGENET_STD, timm_model
 from dotcount.learning.devices import fast_dtype, to_device
 
-WINDOWS_AT_ONCE = {"cpu": 4, "cuda": 64, "mps": 16}
+PATCH_PX = 14  # what the backbone makes a token of
+LEAST_WINDOW = 8  # in tokens; a narrower one at the image's edge reaches back into its neighbour
 COMPONENT_TOKENS = 2000  # the components are found on about this many tokens of each image
 
 
@@ -21,7 +23,7 @@ class TokenDesign:
     backbone: str = "vit_small_patch14_dinov2.lvd142m"  # a timm name
     blocks: tuple[int, ...] = (3, 6, 8)  # whose outputs are used, counting from 1
     components: int = 128  # principal components of each
-    window: int = 24  # the most tokens along a side that attend to one another
+    window: int = 24  # the side of the squares of tokens that attend to one another
 
 
 class TokenFeatures(nn.Module):
@@ -33,7 +35,9 @@ class TokenFeatures(nn.Module):
     def __init__(self, design: TokenDesign, device: torch.device, pretrained: bool = True) -> None:
         super().__init__()
         self.design, self.device, self.channels = design, device, len(design.blocks) * design.components
-        self.backbone = timm_model(design.backbone, pretrained=pretrained, dynamic_img_size=True)
+        self.backbone = timm_model(
+            design.backbone, pretrained=pretrained, img_size=design.window * PATCH_PX, dynamic_img_size=True
+        )
         self.backbone.blocks = self.backbone.blocks[: max(design.blocks)]
         self.backbone.bfloat16().to(fast_dtype(device))  # rounded alike on every device, as it is stored
         shape = (len(design.blocks), self.backbone.embed_dim)
@@ -62,23 +66,24 @@ class TokenFeatures(nn.Module):
         return torch.einsum("hwbc,bck->hwbk", centred, self.projection).flatten(2).bfloat16()
 
     def _block_outputs(self, image: np.ndarray, token_px: int) -> Tensor:
-        """[h,w,blocks,C]. The image is padded to equal windows, which then go through the backbone as a batch."""
-        tokens = [math.ceil(side / token_px) for side in image.shape[:2]]
-        down, across = (math.ceil(number / self.design.window) for number in tokens)
-        height, width = math.ceil(tokens[0] / down), math.ceil(tokens[1] / across)  # of a window, in tokens
-
+        """[h,w,blocks,C]. Windows do not stretch to fit the image, since their size shifts a count by some percent."""
+        height, width = (math.ceil(side / token_px) for side in image.shape[:2])
         mean, deviation = np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)
         pixels = to_device((image - mean) / deviation, self.device)
-        padding = (0, 0, 0, across * width * token_px - image.shape[1], 0, down * height * token_px - image.shape[0])
-        pixels = F.pad(pixels, padding)[None].permute(0, 3, 1, 2)
-        patch_px = self.backbone.patch_embed.patch_size[0]
-        size = (down * height * patch_px, across * width * patch_px)
-        pixels = F.interpolate(pixels, size, mode="bicubic", antialias=True)[0].to(fast_dtype(self.device))
-        windows = pixels.unflatten(2, (across, -1)).unflatten(1, (down, -1)).permute(1, 3, 0, 2, 4).flatten(0, 1)
+        pixels = F.pad(pixels, (0, 0, 0, -image.shape[1] % token_px, 0, -image.shape[0] % token_px))
+        size = (height * PATCH_PX, width * PATCH_PX)
+        pixels = F.interpolate(pixels[None].permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
+        pixels = pixels.to(fast_dtype(self.device))
+        outputs = pixels.new_empty(height, width, *self.mean.shape)
+        indices = [block - 1 for block in self.design.blocks]
+        for (top, bottom), (left, right) in product(self._spans(height), self._spans(width)):
+            window = pixels[..., top * PATCH_PX : bottom * PATCH_PX, left * PATCH_PX : right * PATCH_PX]
+            maps = self.backbone.forward_intermediates(window, indices, output_fmt="NLC", intermediates_only=True)
+            tokens = F.layer_norm(torch.stack(maps, 2), self.mean.shape[1:])
+            outputs[top:bottom, left:right] = tokens.view(bottom - top, right - left, *self.mean.shape)
+        return outputs
 
-        indices, outputs = [block - 1 for block in self.design.blocks], []
-        for batch in windows.split(WINDOWS_AT_ONCE.get(self.device.type, 1)):
-            maps = self.backbone.forward_intermediates(batch, indices, output_fmt="NLC", intermediates_only=True)
-            outputs.append(F.layer_norm(torch.stack(maps, 2), self.mean.shape[1:]))
-        grid = torch.cat(outputs).view(down, across, height, width, *self.mean.shape).transpose(1, 2)
-        return grid.flatten(2, 3).flatten(0, 1)[: tokens[0], : tokens[1]]
+    def _spans(self, length: int) -> list[tuple[int, int]]:
+        """Along one axis, the last first, so that a whole window has the last word where two overlap."""
+        starts = reversed(range(0, length, self.design.window))
+        return [(max(min(at, length - LEAST_WINDOW), 0), min(at + self.design.window, length)) for at in starts]

@@ -24,9 +24,10 @@ from dotcount.learning.settings import from_plain
 from dotcount.learning.training import Curve, Schedule, train
 
 MIRRORED_ZOOM = 0.75
+BLANK_SHARE = 0.02  # of the crops
 TOKEN_RANGE_PX = (8, 64)
 COMPONENT_IMAGES, COMPONENT_SHARE = 16, 0.2  # of limited time, at most this share goes on finding the components
-HALO_TOKENS, TILE_TOKENS = 6, 156
+HALO_TOKENS, TILE_TOKENS = 6, 180
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,12 @@ class CrowdModel(Model):
         for sample in in_time([sample for sample in shuffled if sample not in self.examples], seconds):
             self.examples[sample] = self._examples_of(sample)
         views = slice(2 if self.recipe.mirrored else 1)
-        maps, dots = zip(*(example for sample in samples for example in self.examples.get(sample, [])[views]))
-        counts = np.array([len(own) for own in dots])
+        examples = [example for sample in samples for example in self.examples.get(sample, [])[views]]
+        counts = np.array([len(example.dots) for example in examples])
         chances = (np.where(counts, counts, counts.mean()) + 1.0) ** self.recipe.crowd_sampling  # empty ones matter too
+        blanks = self._blanks(shuffled[0], seed)
+        chances = np.append(chances, [BLANK_SHARE * chances.sum() / len(blanks)] * len(blanks))
+        maps, dots = zip(*examples, *blanks)
         crops = Crops(maps, [own[:, None] for own in dots], side, Augmentation(flip=False), seed, chances)
 
         def step(progress: float) -> dict[str, Tensor]:
@@ -116,6 +120,15 @@ class CrowdModel(Model):
             Example(self.features(image, self.token_px), sample.points / self.token_px),
             Example(self.features(image[:, ::-1], smaller_px), mirrored_dots / smaller_px),
         ]
+
+    def _blanks(self, sample: Sample, seed: int) -> list[Example]:
+        """Plain images, in a sample's usual colour and in black, grey and white. Few labelled images are empty."""
+        random, side = np.random.default_rng(seed), self.recipe.crop_tokens * self.token_px
+        usual, blanks = sample.levels.unit(sample.levels.median), []
+        for colour, noise in ((usual, 0), (usual, 0.01), (usual, 0.03), (0.02, 0.01), (0.5, 0.02), (1, 0)):
+            image = (np.ones(3) * colour + random.normal(0, noise, (side, side, 1))).clip(0, 1).astype(np.float32)
+            blanks.append(Example(self.features(image, self.token_px), np.zeros((0, 2))))
+        return blanks
 
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:
         return self.find_from(self.features(levels.unit(pixels), self.token_px), pixels.shape[1::-1])

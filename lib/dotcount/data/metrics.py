@@ -63,11 +63,14 @@ def overlapping(a: np.ndarray, b: np.ndarray, min_iou: float) -> tuple[np.ndarra
     """Indices of the pairs with at least this IoU. Only near boxes are compared, so time grows with their number."""
     if not len(a) or not len(b):
         return np.zeros(0, int), np.zeros(0, int)
-    # A box with that IoU is at most 1 / min_iou times as long, which bounds how far off its centre can be.
-    reach = (a[:, 2:] - a[:, :2]).max(1) * (0.5 + 0.5 / min_iou - min_iou) + 1e-6
-    near = KDTree(centres(b)).query_ball_point(centres(a), reach, p=np.inf, return_sorted=False)
-    rows = np.repeat(np.arange(len(a)), [len(found) for found in near])
-    columns = np.concatenate(near).astype(int)
+    # The centre of a box with that IoU is farthest off if the box is as long, or 1 / min_iou times as long.
+    reach = (a[:, 2:] - a[:, :2]).max(1) * max(1 - min_iou, (1 / min_iou - 1) / 2) + 1e-6
+    others, octaves, pairs = KDTree(centres(b)), np.ceil(np.log2(reach.clip(min=1e-6))), []
+    for octave in np.unique(octaves):  # two trees are compared at one reach, so boxes of like size go together
+        alike = np.flatnonzero(octaves == octave)
+        near = KDTree(centres(a[alike])).sparse_distance_matrix(others, reach[alike].max(), np.inf, "ndarray")
+        pairs.append([alike[near["i"]], near["j"]])
+    rows, columns = np.concatenate(pairs, axis=1)
     keep = iou(a[rows], b[columns]) >= min_iou
     return rows[keep], columns[keep]
 

@@ -30,7 +30,7 @@ from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
 
 PRUNING_CROPS = 48
-FORMAT_1_NETWORK = {"stage_widths": (64, 128), "border_px": 0}  # its recipes do not name these
+FORMAT_1_NETWORK = {"stage_widths": (), "border_px": 0}  # its recipes do not name these
 LOWEST_THRESHOLD = 0.1
 SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
 GAUGE_CROPS = 800  # or six for each step of a short training

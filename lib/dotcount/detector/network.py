@@ -26,11 +26,11 @@ class CentreNet(nn.Module):
     def __init__(self, backbone: str, stage_widths: Sequence[int], width: int, crops: Tensor | None = None) -> None:
         """With `crops` to prune it on, the backbone is pretrained; without, its weights are random."""
         super().__init__()
-        strides = [4 * 2**stage for stage in range(len(stage_widths))]
+        strides = [4 * 2**stage for stage in range(len(stage_widths) or 2)]
         self.backbone, channels = make_backbone(backbone, strides, pretrained=crops is not None)
-        if list(stage_widths) != channels:
+        if stage_widths:
             prune(self.backbone, stage_widths, None if crops is None else crops.cpu())
-        channels = list(stage_widths)
+            channels = list(stage_widths)
         self.block_features = 1 + sum(channels) + width
         self.laterals = nn.ModuleList(nn.Conv2d(n, width, 1) for n in channels)
         self.mix = nn.Sequential(

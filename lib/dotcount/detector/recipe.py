@@ -11,7 +11,7 @@ from dotcount.learning.training import Schedule
 class DetectorRecipe:
     backbone: str = "resnet18.tv_in1k"
     pretrained: bool = True
-    stage_widths: tuple[int, ...] = (32, 80, 64)  # its first stages are used, pruned to this many channels
+    stage_widths: tuple[int, ...] = (32, 80, 64)  # the channels that its first stages keep; () for two whole stages
     width: int = 32  # of the decoder
     working_sizes: tuple[float, float] = (20.0, 32.0)  # the typical object is resized to within this range, in pixels,
     small_object_px: float = 15.0  # so that the smallest fifth reach this if they can

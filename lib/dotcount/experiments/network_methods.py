@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from dotcount.counter.fitting import fit_samples
+from dotcount.counter.stages import Recipes
 from dotcount.data.metrics import centres
 from dotcount.data.sample import Sample, square_boxes
 from dotcount.detector.batches import Batches
@@ -32,8 +32,8 @@ class OurDetector:
 
     def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
         method, given = ("auto", None) if self.unaided else ("detector", size)
-        recipes: dict[str, Any] = {"recipe": self.recipe, "class_recipe": self.class_recipe}
-        counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, **recipes)
+        recipes = Recipes(self.recipe, self.class_recipe)
+        counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, recipes=recipes)
         report = counter.report
         chosen = {"method": counter.method, "object_size": report.object_size, "verdict": report.verdict}
         chosen |= {"held_out_error": report.count_error, **dict(zip(("range_low", "range_high"), report.error_range))}

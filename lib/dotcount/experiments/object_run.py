@@ -15,6 +15,7 @@ from dotcount.data.sample import Sample
 from dotcount.errors import InputError
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split
+from dotcount.learning.familiarity import is_unfamiliar
 from dotcount.sod.methods import Fitted, Tuning, clipped_squares
 
 IOUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -105,7 +106,7 @@ def _score(found: Detections, sample: Sample, size: float) -> dict[str, object]:
     if sample.boxes is not None:
         scores |= {f"hits@{overlap}": hits(match_boxes(found.boxes, sample.boxes, overlap)) for overlap in IOUS}
     if found.result is not None:
-        scores["marked"] = int("unfamiliar" in found.result.note)
+        scores["marked"] = int(is_unfamiliar(found.result.note))
         for name in found.result.class_counts:
             own, true = found.points[found.result.classes == name], sample.points[sample.classes == name]
             scores |= {f"true:{name}": len(true), f"found:{name}": len(own)}

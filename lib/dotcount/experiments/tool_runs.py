@@ -12,6 +12,7 @@ from dotcount.counter.counter import Counter
 from dotcount.counter.counting import CROWD_OBJECT_PX
 from dotcount.counter.fitting import fit_further, fit_samples
 from dotcount.counter.need import need_for_a_look
+from dotcount.counter.stages import Recipes
 from dotcount.data.metrics import f1, hits, match_points
 from dotcount.data.sample import Sample
 from dotcount.detector.recipe import DetectorRecipe
@@ -19,7 +20,7 @@ from dotcount.errors import InputError
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split, images_to_test_on
 from dotcount.learning.appearance import Appearance
-from dotcount.learning.familiarity import Familiarity
+from dotcount.learning.familiarity import Familiarity, is_unfamiliar
 
 IMAGES_OF_OTHERS = 30  # at most, from each other data set
 
@@ -47,7 +48,7 @@ class FamiliarityRun(Run):
 
         def is_marked(sample: Sample) -> int:
             image, levels, notes = appearance.match(sample.image, sample.levels, size)
-            return int(any("unfamiliar" in note for note in notes) or familiarity.strangeness(image, levels, size) > 1)
+            return int(is_unfamiliar(*notes) or familiarity.strangeness(image, levels, size) > 1)
 
         own, others = [is_marked(sample) for sample in data.scored], []
         for name in self.others:
@@ -73,7 +74,8 @@ class CorrectionRun(Run):
     def measure(self, data: Split, device: torch.device) -> Record:
         if data.object_size is None:
             raise InputError(f"{self.dataset} has no boxes to take the object size from; give its object_size")
-        radius_px, options = data.object_size / 2, dict[str, Any](seed=self.seed, device=device, recipe=self.recipe)
+        radius_px = data.object_size / 2
+        options: dict[str, Any] = {"seed": self.seed, "device": device, "recipes": Recipes(self.recipe)}
         shuffled = [data.training[n] for n in np.random.default_rng(self.seed).permutation(len(data.training))]
         first = shuffled[: self.images[0]]
         start = fit_samples(first, method="detector", object_size=None, **options)

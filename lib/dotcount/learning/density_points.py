@@ -4,7 +4,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 FAINTEST = 0.01  # objects per cell; fainter cells do not move a point
-MOVES = 4
+MOVES = 5
+LIGHT, HEAVY = 0.6, 1.5  # the density, in objects, of a point that is spare and of one that needs help
 SHARPNESS = 3  # a point moves to the mean of its cells, weighted by their density to this power
 
 
@@ -20,12 +21,29 @@ def points_of_density(density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cells = np.argwhere(density >= min(FAINTEST, density.max() / 2))
     places, masses = cells[:, ::-1] + 0.5, density[tuple(cells.T)].astype(float)
     points, weights = _halved(places, masses * (number / masses.sum()), number), masses**SHARPNESS
-    for _ in range(MOVES):
+    for moves_left in reversed(range(MOVES)):
         nearest = KDTree(points).query(places)[1]
         totals = np.bincount(nearest, weights, number)[:, None]
         sums = np.column_stack([np.bincount(nearest, weights * along, number) for along in places.T])
         np.divide(sums, totals, out=points, where=totals > 0)
-    return points, np.bincount(nearest, masses, number)
+        held = np.bincount(nearest, masses, number)
+        if moves_left > 1:
+            _even_out(points, held, places, masses, nearest)
+    return points, held
+
+
+def _even_out(
+    points: np.ndarray, held: np.ndarray, places: np.ndarray, masses: np.ndarray, nearest: np.ndarray
+) -> None:
+    """Move points that share one object, in place, to where one point stands for two."""
+    order = np.argsort(held, kind="stable")
+    light = order[held[order] < LIGHT]
+    partners = KDTree(points).query(points[light], [2])[1].ravel()
+    ranks = np.append(np.argsort(order), len(points))
+    light = light[ranks[light] < ranks[partners]]  # of two light neighbours, the heavier stays
+    heavy = order[::-1][: min(len(light), np.count_nonzero(held > HEAVY))]
+    worst_served = np.lexsort((-masses * np.square(places - points[nearest]).sum(1), nearest))
+    points[light[: len(heavy)]] = places[worst_served[np.searchsorted(nearest[worst_served], heavy)]]
 
 
 def _halved(places: np.ndarray, masses: np.ndarray, number: int) -> np.ndarray:

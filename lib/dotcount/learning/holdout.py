@@ -79,7 +79,7 @@ def thin(samples: Sequence[Sample], pixels: float, dots: int, side: int, seed: i
     """At most about this many pixels and dots. If there are more, a random choice of tiles, most of them with dots."""
     if sum(s.size.prod() for s in samples) <= pixels and sum(len(s.points) for s in samples) <= dots:
         return list(samples)
-    tiles = [tile for sample in samples for tile in _tiles(sample, side)]
+    tiles = [tile for sample in samples for tile in tiles_of(sample, side)]
     occupied = np.array([len(tile.points) > 0 for tile in tiles])
     occupied_weight = max(1, OCCUPIED_PER_EMPTY_TILE * (~occupied).sum() / max(occupied.sum(), 1))
     weights = np.where(occupied, occupied_weight, 1)
@@ -91,7 +91,7 @@ def thin(samples: Sequence[Sample], pixels: float, dots: int, side: int, seed: i
     return [tiles[n] for n in order[: max(1, fitting)]]
 
 
-def _tiles(sample: Sample, side: int) -> Iterator[Sample]:
+def tiles_of(sample: Sample, side: int) -> Iterator[Sample]:
     """Equal tiles of about this side."""
     width, height = sample.size.tolist()
     for top, bottom in pairwise(_edges(height, side)):
