@@ -16,7 +16,8 @@ from dotcount.learning.tiling import find_in
 NEIGHBOURS = 5  # crowding is judged on this many, since a sparse scene may well have pairs and small clumps
 APART_IN_OBJECT_SIZES = 2
 PACKED_IN_OBJECT_SIZES = 0.1  # dots this close mean that the size found is that of a mass of objects, not of one
-TRIAL = DetectorRecipe(pretrained=False, clutter=(0, 0), degraded=0).lasting(200)  # a crowd then downloads no ResNet
+# Small, and not pretrained, so that a crowd's fit downloads no ResNet.
+TRIAL = DetectorRecipe(pretrained=False, stage_widths=(16, 32), crop_px=64, clutter=(0, 0), degraded=0).lasting(250)
 TRIAL_OBJECT_AREAS = 4000  # the trial's pixels, in squares of one object size
 TRIAL_DOTS = 3000
 TRIAL_TILE_IN_OBJECT_SIZES = 16

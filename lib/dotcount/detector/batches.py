@@ -43,11 +43,12 @@ class Batches:
             weights=emphasis * np.array([sample.size.prod() for sample in samples]),
             margin=margin_in_object_sizes * object_size * self.zoom,
         )
-        self.clutter = Clutter(recipe.crop_px, object_size * self.zoom, seed, device)
+        self.clutter = Clutter(recipe.crop_px, object_size * self.zoom, seed, device) if any(recipe.clutter) else None
 
     def draw(self) -> tuple[Tensor, list[np.ndarray]]:
         crops, shapes = self.crops.draw(self.recipe.schedule.batch)
-        self.clutter.add_to(crops, shapes, *self.recipe.clutter)
+        if self.clutter is not None:
+            self.clutter.add_to(crops, shapes, *self.recipe.clutter)
         for coarse, speckled in self.random.integers(len(crops), size=(self.recipe.degraded, 2)):
             resolution = min(self.random.uniform(*KEPT_RESOLUTION) / self.zoom, 1)
             crops[coarse] = coarsened(crops[coarse, None], resolution)[0]

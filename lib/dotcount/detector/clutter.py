@@ -62,7 +62,7 @@ class Clutter:
 
     def _discs(self, outlines: Sequence[np.ndarray]) -> Tensor:
         """[B,1,side,side]: 1 on and near the objects of each crop, fading to 0."""
-        most = max([1, *map(len, outlines)])
+        most = max(1, *map(len, outlines))
         discs = np.full((len(outlines), most, 3), -1e3, np.float32)  # x, y and radius; the spare rows cover nothing
         for rows, shapes in zip(discs, outlines):
             rows[: len(shapes), :2] = shapes[:, 0]
