@@ -18,7 +18,7 @@ from dotcount.formats.pixels import Raster, pieces, shown
 from dotcount.formats.regions import Polygons, Region
 
 OVERLAY_SIDE = 4096  # larger images are shown reduced
-PALETTE = ("#ffff00", "#00ffff", "#ff00ff", "#00ff00", "#ff2000", "#0040ff", "#ff9000", "#ffffff", "#9000ff", "#00a060")
+PALETTE = ("#ffff00", "#00ffff", "#ff00ff", "#00ff00", "#ff2000", "#0040ff", "#ff9000", "#ff90d0", "#9000ff", "#00a060")
 WHITE = "#ffffff"
 LUMA = np.array([0.3, 0.59, 0.11])
 CLOSEST_SHARE = 0.05  # a colour stands out as far as it lies from the nearest share of an image's pixels
