@@ -3,17 +3,21 @@
 import math
 from pathlib import Path
 
+import dotcount
 import numpy as np
 import pandas as pd
 import tifffile
 from dotcount.data.metrics import match_boxes
 from dotcount.data.sample import square_boxes
+from dotcount.data.scenes import Scene, draw_scene
 from dotcount.formats.labels import read_labels
 from PIL import Image
 
 from benchmarks.methods import Figures, mosaic, quick_counter, scenes
 from benchmarks.timing import process, race, seconds
 from tests.references import dense_box_matches
+
+DENSE = Scene(side=256, objects=(100, 100), size=14)
 
 
 def start_up() -> Figures:
@@ -40,11 +44,35 @@ def match(boxes: int) -> Figures:
     return race(lambda: match_boxes(found, true, 0.5), lambda: dense_box_matches(found, true, 0.5))
 
 
-def count_folder(folder: Path, images: int, interface: str) -> Figures:
+def fit(folder: Path, dots: int, interface: str) -> Figures:
+    """A default fit."""
+    images, labels = map(str, _labelled_images(folder, dots))
+    if interface == "command line":
+        return process("-m", "dotcount", "fit", images, labels, "-o", folder / "model.safetensors")
+    return _call(folder, f"dotcount.fit({images!r}, {labels!r})", interface)
+
+
+def evaluate(folder: Path, dots: int, interface: str) -> Figures:
+    """With its plot and overlays."""
+    images, labels = _labelled_images(folder, dots)
+    quick_counter().predict_folder(images, out := folder / "out", overlays=False)
+    if interface == "command line":
+        return process("-m", "dotcount", "evaluate", out, labels)
+    return _call(folder, f"dotcount.evaluate({str(out)!r}, {str(labels)!r})", interface)
+
+
+def count_folder(folder: Path, images: int, interface: str, extras: bool = False) -> Figures:
+    """`extras` are named regions and GeoJSON files."""
     (folder / "in").mkdir()
     for n in range(images):
         Image.fromarray(scenes()[n % 4].image[: 200 + n % 3 * 20]).save(folder / f"in/{n}.jpg")
-    return _predict(folder, interface)
+    if not extras:
+        return _predict(folder, interface)
+    corners = [(f"well {n}", 60 * n + x, y) for n in range(4) for x, y in ((0, 0), (55, 0), (55, 190), (0, 190))]
+    pd.DataFrame(corners, columns=["region", "x", "y"]).to_csv(folder / "wells.csv", index=False)
+    quick_counter().save(model := folder / "model.safetensors")
+    options = ["-o", folder / "out", "--region", folder / "wells.csv", "--geojson"]
+    return process("-m", "dotcount", "predict", model, folder / "in", *options)
 
 
 def count_huge(folder: Path, megapixels: int) -> Figures:
@@ -70,12 +98,33 @@ def redraw() -> Figures:
 def _predict(folder: Path, interface: str) -> Figures:
     counter, paths = quick_counter(), [str(folder / name) for name in ("model.safetensors", "in", "out")]
     counter.save(paths[0])
-    if interface == "Python":
-        return {"seconds": seconds(lambda: counter.predict_folder(paths[1], paths[2]), 1e-9, warm_up=False)}
     if interface == "command line":
         return process("-m", "dotcount", "predict", paths[0], paths[1], "-o", paths[2])
+    return _call(folder, "dotcount.load({!r}).predict_folder({!r}, {!r})".format(*paths), interface)
+
+
+def _call(folder: Path, code: str, interface: str) -> Figures:
+    """In this process, which has imported everything already, or in a new notebook."""
+    if interface == "Python":
+        return {"seconds": seconds(lambda: eval(code, {"dotcount": dotcount}), 1e-9, warm_up=False)}
     import nbformat
 
-    cell = nbformat.v4.new_code_cell("import dotcount; dotcount.load({!r}).predict_folder({!r}, {!r})".format(*paths))
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), folder / "count.ipynb")
-    return process("-m", "papermill", folder / "count.ipynb", folder / "done.ipynb", "-k", "python3", "-l", "python")
+    cell = nbformat.v4.new_code_cell(f"import dotcount; {code}")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), folder / "call.ipynb")
+    return process("-m", "papermill", folder / "call.ipynb", folder / "done.ipynb", "-k", "python3", "-l", "python")
+
+
+def _labelled_images(folder: Path, dots: int) -> tuple[Path, Path]:
+    """Images of up to 4 MP, tiled from one scene, with about this many dots between them."""
+    scene, (images, labels) = draw_scene(DENSE, 0), (folder / "in", folder / "dots.csv")
+    tiles = 8 if dots > 50_000 else 1
+    shifts = DENSE.side * np.mgrid[:tiles, :tiles].reshape(2, -1).T
+    points, tables = (scene.points + shifts[:, None]).reshape(-1, 2).round(1), []
+    images.mkdir()
+    for n in range(math.ceil(dots / len(points))):
+        pixels = np.tile(scene.image, (tiles, tiles, 1))
+        pixels[0, 0] = n % 256, n // 256, 0  # or they would be taken for copies of one image
+        Image.fromarray(pixels).save(images / f"{n}.png", compress_level=1)
+        tables.append(pd.DataFrame({"image": f"{n}.png", "x": points[:, 0], "y": points[:, 1]}))
+    pd.concat(tables).to_csv(labels, index=False)
+    return images, labels

@@ -13,9 +13,12 @@ from dotcount.adscnet.adaptive_conv import AdaptiveDilatedConv2d, adaptive_dilat
 from dotcount.adscnet.inputs import Preprocessor
 from dotcount.adscnet.self_correction import SelfCorrectionLoss
 from dotcount.adscnet.training import train_density_network
+from dotcount.counter.adscnet_model import RECIPE as ADSCNET
+from dotcount.counter.adscnet_model import AdscnetModel
 from dotcount.counter.counter import Counter
 from dotcount.counter.fitting import fit_samples
 from dotcount.counter.stages import Recipes
+from dotcount.crowd.model import CrowdModel, CrowdRecipe
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, Scene, draw_scene
 from dotcount.detector.recipe import DetectorRecipe
@@ -151,6 +154,16 @@ def _quick_faster_rcnn() -> FasterRcnn:
 def detector_predict(megapixels: float, proposals: int) -> Figures:
     image, counter, peer = mosaic(megapixels), quick_counter(), _quick_faster_rcnn()
     figures = race(lambda: counter.predict(image), lambda: peer.detect(Sample("", image, np.zeros((0, 2))), proposals))
+    return figures | {"megapixels_per_s": 1000 * megapixels / figures["ms"]}
+
+
+def crowd_predict(megapixels: float, token_px: int) -> Figures:
+    """Beside ADSCNet on VGG-16. The time does not depend on the weights, so those are random."""
+    image = mosaic(megapixels)
+    ours = Counter(CrowdModel(CrowdRecipe(), token_px, CPU, pretrained=False))
+    preprocessor = Preprocessor(ADSCNET.features, CPU, pretrained=False)
+    peer = Counter(AdscnetModel(ADSCNET.network, preprocessor, ADSCNET.network(preprocessor.channels).eval()))
+    figures = race(lambda: ours.predict(image), lambda: peer.predict(image))
     return figures | {"megapixels_per_s": 1000 * megapixels / figures["ms"]}
 
 

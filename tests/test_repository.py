@@ -20,7 +20,15 @@ from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = [["formats"], ["data"], ["learning"], ["adscnet", "sod", "detector"], ["counter"], ["experiments"], ["cli"]]
+LAYERS = [
+    ["formats"],
+    ["data"],
+    ["learning"],
+    ["adscnet", "sod", "detector", "crowd"],
+    ["counter"],
+    ["experiments"],
+    ["cli"],
+]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.name)

@@ -53,6 +53,10 @@ class Run(ABC):
     def device_for(self, wanted: torch.device) -> torch.device:
         return wanted
 
+    def is_installed(self) -> bool:
+        """False if it needs a package that is absent."""
+        return True
+
     def settings_digest(self) -> str:
         """Only what differs from the defaults counts, so that a setting added later leaves records in place."""
         return _digest(as_plain(replace(self, seed=0), defaults=False))

@@ -18,11 +18,11 @@ from dotcount.learning.devices import pick_device
 
 
 def possible_jobs(rows: Sequence[Row], *, gpu: bool) -> list[Job]:
-    """The missing runs whose data and device are at hand, each once, and every first seed before any second one."""
+    """The missing runs whose data, packages and device are at hand, each once, and first seeds before second ones."""
     jobs: dict[object, Job] = {}
     for job in sorted((job for row in rows for job in row.jobs), key=lambda job: job.run.seed):
         has_data = not isinstance(job.run.dataset, str) or is_obtainable(job.run.dataset)
-        if has_data and (gpu or not job.row.needs_gpu):
+        if has_data and job.run.is_installed() and (gpu or not job.row.needs_gpu):
             jobs.setdefault(job.path, job)
     return list(jobs.values())
 
@@ -55,7 +55,7 @@ def train_missing(
         row.refresh(fresh=fresh)
     jobs = possible_jobs(rows, gpu=place.type == "cuda")
     if waiting := len({job.path for row in rows for job in row.jobs}) - len(jobs):
-        say(f"{waiting} run(s) are left for want of a GPU or of their data.")
+        say(f"{waiting} run(s) are left for want of a GPU, their data or a package.")
     if jobs:
         say(f"Training {describe_cost(jobs, place)}. Each finished run is kept, so you can stop at any time.")
     work = partial(_execute, device)

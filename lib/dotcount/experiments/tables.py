@@ -10,7 +10,7 @@ import pandas as pd
 from dotcount.experiments.row import Row
 
 COLUMNS = ["row", "dataset", "metric", "measured", "sd", "seeds", "published", "note"]
-FINE = ("ms", "peer_ms", "speedup", "times_static", "seconds", "peak_gb")  # small values of these get two decimals
+FINE = ("ms", "peer_ms", "speedup", "times_static", "seconds", "peak_gb", "megapixels_per_s")  # two decimals below 5
 PUBLISHED_ONLY = "published only"
 HEADINGS = {
     "mae": "MAE",
@@ -25,6 +25,10 @@ HEADINGS = {
     "speedup": "times as fast as the peer",
     "seconds": "time (s)",
     "peak_gb": "peak memory (GB)",
+    "megapixels_per_s": "megapixels a second",
+    "peer_fit_seconds": "peer's seconds to its best F1",
+    "training_speedup": "times as fast to that F1",
+    "predicting_speedup": "times as fast to predict",
 }
 
 
@@ -46,6 +50,8 @@ def heading(metric: str) -> str:
     kind, _, matching = metric.partition("@")
     if not matching:
         return HEADINGS.get(metric, metric.replace("_", " "))
+    if kind.startswith("peer_"):
+        return f"peer's {heading(metric.removeprefix('peer_'))}"
     kind = "F1" if kind == "f1" else kind
     if ":" in matching:
         return f"{kind}, {matching.partition(':')[2]}"
