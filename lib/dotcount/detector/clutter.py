@@ -24,7 +24,7 @@ GREY_LEVEL = 0.05  # about one level of an 8-bit image, in those units
 SQUARE = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2  # points of the plane are complex numbers here
 VARIED = Augmentation(zoom=0.4, stretch=0.4, rotate=True, tone=0.4, tint=0.15)
 SOFT_EDGE_PX = 4
-STOCK, STOCK_BATCH = 512, 16  # crops of each kind are cut beforehand; cutting them for every step took a tenth of a fit
+STOCK, STOCK_BATCH = 512, 16  # crops of each kind are cut beforehand, which is cheaper than for every step
 
 
 class Clutter:
