@@ -158,7 +158,7 @@ def detector_predict(megapixels: float, proposals: int) -> Figures:
 
 
 def crowd_predict(megapixels: float, token_px: int) -> Figures:
-    """Beside ADSCNet on VGG-16. The time does not depend on the weights, so those are random."""
+    """Beside ADSCNet on VGG-16. The weights are random, since the networks take as long with any."""
     image = mosaic(megapixels)
     ours = Counter(CrowdModel(CrowdRecipe(), token_px, CPU, pretrained=False))
     preprocessor = Preprocessor(ADSCNET.features, CPU, pretrained=False)
