@@ -25,7 +25,6 @@ from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments import ObjectRun
 from dotcount.experiments.network_methods import FasterRcnnBaseline, OurDetector
 from dotcount.experiments.statistics import evaluate
-from dotcount.learning.crops import PixelTable
 from dotcount.learning.devices import mixed_precision
 from dotcount.sod.faster_rcnn import FasterRcnn
 from dotcount.sod.pipeline import Settings
@@ -101,7 +100,7 @@ def self_correction_memory() -> Figures:
 def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> Figures:
     """ADSCNet on 256 px crops, beside a plain fp32 loop with a DataLoader, `deform_conv2d` and the literal loss."""
     place, samples = torch.device(device), [draw_scene(CROWD, seed).zoomed(2) for seed in range(8)]
-    inputs = PixelTable(Preprocessor(None, place).fit_transform(sample.image for sample in samples))
+    inputs = Preprocessor(None, place).table([sample.image for sample in samples], fit=True)
     short = vary(recipe("full"), steps=steps, batch=batch)
     network, curve = train_density_network(short, inputs, 1, [sample.points for sample in samples], seed=0)
     middle = curve[(len(curve) - 1) // 2]

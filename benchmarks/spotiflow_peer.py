@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from dotcount.counter.fitting import fit_samples
 from dotcount.counter.stages import Recipes
-from dotcount.data.metrics import f1, hits, match_points
+from dotcount.data.metrics import point_f1
 from dotcount.data.sample import Sample
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments.records import Record
@@ -125,5 +125,4 @@ def _images_and_spots(samples: Sequence[Sample]) -> tuple[list[np.ndarray], list
 
 
 def _point_f1(found: Sequence[np.ndarray], samples: Sequence[Sample], size: float) -> float:
-    matched = sum(hits(match_points(points, sample.points, size / 2)) for points, sample in zip(found, samples))
-    return float(f1(matched, sum(map(len, found)), sum(len(sample.points) for sample in samples)))
+    return point_f1(found, [sample.points for sample in samples], size / 2)

@@ -12,7 +12,7 @@ from dotcount.adscnet.taps_torch import TorchTaps
 from dotcount.crowd.network import CountLoss, Decoder
 from dotcount.detector.clutter import Clutter
 from dotcount.detector.network import centre_loss
-from dotcount.learning.crops import Crops, PixelTable
+from dotcount.learning.crops import Crops
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 CUDA = torch.device("cuda", 0)
@@ -32,7 +32,7 @@ def test_a_mix_up_is_noticed():
 
 
 def test_crops_are_cut_on_the_gpu():
-    inputs = PixelTable(Preprocessor(None, CUDA).fit_transform([np.zeros((50, 70, 3), np.uint8)] * 2))
+    inputs = Preprocessor(None, CUDA).table([np.zeros((50, 70, 3), np.uint8)] * 2, fit=True)
     crops, _ = Crops(inputs, [np.full((3, 1, 2), 20.0)] * 2, 32, recipe("full").augmentation, 0).draw(4)
     assert crops.device == CUDA and crops.shape == (4, 3, 32, 32)
 

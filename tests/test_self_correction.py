@@ -46,8 +46,8 @@ def test_no_mass_is_dropped_however_far_it_lies_from_the_dots(dots, height, widt
     assert masses.sum().item() == pytest.approx(density.sum().item(), rel=1e-4)
 
 
-def test_far_mass_goes_to_the_nearest_dot_in_chunks_of_any_size(monkeypatch):
-    monkeypatch.setitem(responsibility.CHUNK, "cpu", 5000)
+def test_far_mass_goes_to_the_nearest_dot_in_tiles_of_any_size(monkeypatch):
+    monkeypatch.setattr(responsibility, "TILE", 11)
     density = torch.zeros(1, 1, 200, 200)
     density[0, 0, 190, 120] = 1  # nearer to the first along y and to the second along x, and nearest to the third
     masses = SelfCorrectionLoss(1).correct(density, [np.array([[5, 190], [120, 5], [70, 140]])]).masses

@@ -4,13 +4,13 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from dotcount.adscnet import Architecture, recipe, vary
+from dotcount.adscnet import Architecture, FrozenFeatures, recipe, vary
 from dotcount.adscnet.inputs import Preprocessor
 from dotcount.adscnet.training import predict_density, train_density_network
 from dotcount.data.scenes import CROWD, draw_scene
 from dotcount.learning import training
 from dotcount.learning.backbones import calibrate_batch_norm, insert_batch_norm, make_backbone
-from dotcount.learning.crops import Augmentation, Crops, PixelTable
+from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, pick_device
 from dotcount.learning.training import Schedule, train
 from hypothesis import given
@@ -49,9 +49,18 @@ def test_inserted_batch_norm_keeps_the_function():
     assert torch.allclose(backbone(images)[0], before, atol=1e-4)
 
 
+@pytest.mark.parametrize("features", [None, FrozenFeatures("resnet18.tv_in1k", components=8)])
+def test_a_table_holds_each_images_own_inputs(features):
+    images = [draw_scene(CROWD, seed).image[:height, :width] for seed, height, width in ((0, 50, 70), (1, 64, 33))]
+    preprocessor = Preprocessor(features, CPU, pretrained=False)
+    table = preprocessor.table(images, fit=True)
+    assert all(torch.equal(table[n], preprocessor(image)) for n, image in enumerate(images))
+    assert not table.pixels[-1].any()
+
+
 def trained_counter(chosen, samples, seed):
     preprocessor = Preprocessor(chosen.features, CPU)
-    inputs = PixelTable(preprocessor.fit_transform(sample.image for sample in samples))
+    inputs = preprocessor.table([sample.image for sample in samples], fit=True)
     network, curve = train_density_network(chosen, inputs, preprocessor.stride, [s.points for s in samples], seed)
     return lambda image: predict_density(network, preprocessor(image)).sum().item(), curve
 

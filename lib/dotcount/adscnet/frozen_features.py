@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from dotcount.files import replacing
 from dotcount.learning.backbones import make_backbone
+from dotcount.learning.components import half_whitening, some_cells
 from dotcount.learning.devices import mixed_precision
 
 STRIDE = 8
-COMPONENT_CELLS = 2000  # the components are found on about this many cells of each image
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,10 @@ class FeatureExtractor(nn.Module):
 
     @torch.no_grad()
     def find_components(self, outputs: Sequence[Tensor]) -> None:
-        """Learn the projection. It half-whitens: each component is scaled by its variance to the power -1/4."""
-        rows = [output.flatten(0, 1) for output in outputs]
-        cells = torch.cat([part[:: 1 + len(part) // COMPONENT_CELLS] for part in rows]).float()
-        cells = _square_root(cells).cpu()
-        variances, axes = torch.linalg.eigh(torch.cov(cells.T).double())
-        variances, axes = variances.flip(0)[: self.channels], axes.flip(1)[:, : self.channels]
-        axes = axes * axes.sum(0).sign()  # an eigenvector's sign would differ between machines
-        variances = variances.clamp(min=1e-6 * variances[0] + 1e-12)
+        """Learn the projection from the backbone's outputs on some images."""
+        cells = _square_root(torch.cat([some_cells(output) for output in outputs]))
         self.mean.copy_(cells.mean(0))
-        self.projection.copy_(axes * variances**-0.25 / variances.sqrt().mean().sqrt())
+        self.projection.copy_(half_whitening(cells, self.channels))
 
     @torch.no_grad()
     def project(self, features: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What a density network is given: the normalised image, or a frozen backbone's features of it."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from dotcount.adscnet.frozen_features import STRIDE, FeatureExtractor, FrozenFeatures
 from dotcount.learning.backbones import IMAGENET_MEAN, IMAGENET_STD
+from dotcount.learning.crops import PixelTable
 from dotcount.learning.devices import to_device
 
 COMPONENT_IMAGES = 32  # the features' principal components are found on this many images
@@ -34,15 +36,25 @@ class Preprocessor(nn.Module):
         self.stride = STRIDE if self.extractor else 1  # pixels of the image per cell of the input
         self.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def fit_transform(self, images: Iterable[np.ndarray]) -> list[Tensor]:
+    def fit_transform(self, images: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """The inputs for the training images. Frozen features find their principal components on the first ones."""
-        images, inputs = iter(images), []
+        images = iter(images)
         if self.extractor and self.extractor.design.components:
             first = islice(images, COMPONENT_IMAGES)
             outputs = [self.extractor.backbone_output(self.normalised(image)) for image in first]
             self.extractor.find_components(outputs)
-            inputs = [self.extractor.project(output) for output in outputs]
-        return inputs + [self(image) for image in images]
+            while outputs:
+                yield self.extractor.project(outputs.pop(0))
+        yield from map(self, images)
+
+    def table(self, images: Sequence[np.ndarray], *, fit: bool) -> PixelTable:
+        """The inputs for all the images. Each is copied in as it is made, so that none is in memory twice."""
+        blank = torch.zeros((), dtype=torch.bfloat16 if self.extractor else torch.half, device=self.device)
+        shapes = [[STRIDE * math.ceil(side / STRIDE) // self.stride for side in image.shape[:2]] for image in images]
+        table = PixelTable([blank.expand(*shape, self.channels) for shape in shapes])
+        for n, inputs in enumerate(self.fit_transform(images) if fit else map(self, images)):
+            table[n].copy_(inputs)
+        return table
 
     def forward(self, image: np.ndarray) -> Tensor:
         if self.extractor:

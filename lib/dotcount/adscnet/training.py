@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dotcount.adscnet.recipes import Recipe
 from dotcount.adscnet.self_correction import L2Loss
 from dotcount.learning.backbones import calibrate_batch_norm
-from dotcount.learning.crops import Crops, PixelTable
+from dotcount.learning.crops import Crops, PixelTable, chances_by_count
 from dotcount.learning.devices import fast_dtype, forward, to_device
 from dotcount.learning.training import Curve, train
 
@@ -25,8 +25,7 @@ def train_density_network(
     torch.manual_seed(seed)
     network = recipe.network(inputs.pixels.shape[1])
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    counts = np.array([len(points) for points in dots])
-    chances = (np.where(counts, counts, counts.mean()) + 1.0) ** recipe.crowd_sampling  # empty images matter too
+    chances = chances_by_count(dots, recipe.crowd_sampling)
     shapes = [points[:, None] / stride for points in dots]
     crops = Crops(inputs, shapes, recipe.crop_px // stride, recipe.augmentation, seed, chances)
     if isinstance(backbone := getattr(network, "backbone", None), nn.Module):

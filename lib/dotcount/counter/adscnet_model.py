@@ -68,7 +68,7 @@ def fit_adscnet(
     training = [training[n] for n in np.random.default_rng(seed).permutation(len(training))]
     preprocessor = Preprocessor(RECIPE.features, device)
     images = (sample.levels.unit(sample.image) for sample in in_time(training, seconds))
-    inputs = PixelTable(preprocessor.fit_transform(images))
+    inputs = PixelTable(list(preprocessor.fit_transform(images)))
     training = training[: len(inputs.sizes)]
     chosen, dots = _with_steps_for(training, minutes), [sample.points for sample in training]
     network, _ = train_density_network(chosen, inputs, preprocessor.stride, dots, seed, deadline - time.perf_counter())

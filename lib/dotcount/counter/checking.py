@@ -6,13 +6,13 @@ from dataclasses import asdict, replace
 from dotcount.counter.budget import DENSITY_METHODS, Budget
 from dotcount.counter.report import Report
 from dotcount.counter.validation import Scores, has_learnt, score, score_classes, score_with_range
+from dotcount.data.metrics import CROWD_RADIUS_PX
 from dotcount.data.sample import Sample
 from dotcount.errors import InputError
 from dotcount.learning.holdout import Holdout
 from dotcount.learning.model import Model
 from dotcount.learning.tiling import find_in
 
-CROWD_RADIUS_PX = 8  # a density map places its points no better than one cell
 ENOUGH_TO_JUDGE = 12  # held-out dots; an honest model might miss fewer by bad luck
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from dotcount.counter.comparison import BOX, Counts, Objects, Results
 from dotcount.counter.evaluation_files import counts_plot, errors_overlay, save_evaluation
-from dotcount.data.metrics import bias, count_error, f1, hits, mae, match_boxes, match_points, rmse
+from dotcount.data.metrics import CROWD_RADIUS_PX, bias, count_error, f1, hits, mae, match_boxes, match_points, rmse
 from dotcount.data.sample import mean_size
 from dotcount.errors import InputError, first_few, say
 from dotcount.files import PathLike, as_path
@@ -19,7 +19,6 @@ from dotcount.files import PathLike, as_path
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CROWD_RADIUS_PX = 8.0  # when nothing tells the objects' size
 BOX_OVERLAPS = (0.5, 0.7)
 
 

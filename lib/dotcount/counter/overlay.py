@@ -19,7 +19,6 @@ from dotcount.formats.regions import Polygons, Region
 
 OVERLAY_SIDE = 4096  # larger images are shown reduced
 PALETTE = ("#ffff00", "#00ffff", "#ff00ff", "#00ff00", "#ff2000", "#0040ff", "#ff9000", "#ff90d0", "#9000ff", "#00a060")
-WHITE = "#ffffff"
 LUMA = np.array([0.3, 0.59, 0.11])
 CLOSEST_SHARE = 0.05  # a colour stands out as far as it lies from the nearest share of an image's pixels
 LEAST_FONT_PX, FONTS_PER_SIDE = 10, 55
@@ -70,9 +69,7 @@ class Overlay:
         self.marked = [np.zeros((0, 2))]  # which the legend keeps clear of
 
     def colours(self, number: int) -> list[str]:
-        """Not white, which is for outlines."""
-        colours = standing_out(self.levels.unit(self.levels.sample[::16]), 2 * number)
-        return [colour for colour in colours if colour != WHITE][:number]
+        return standing_out(self.levels.unit(self.levels.sample[::16]), number)
 
     def boxes(self, boxes: np.ndarray, colour: str) -> None:
         for x1, y1, x2, y2 in (boxes / self.factor).tolist():

@@ -60,11 +60,11 @@ class ResultsFolder:
     def is_finished(
         self, name: str, image: Path, region: Region | None, checked: str | None, files: Collection[str]
     ) -> bool:
-        """Whether the folder holds all that is wanted of an image. What it holds of an older version is removed.
+        """Whether the folder holds all that is wanted of a counted image. That of an older version is removed.
 
         `checked` is the fingerprint of the labels that are to stand for it, and `files` are the kinds that it needs.
         """
-        if self.holds_old_results or name not in self.journal.images:
+        if self.holds_old_results:
             return False
         entry = self.journal.images[name]
         same_part = self.journal.region_of(name) == (region and region.fingerprint)

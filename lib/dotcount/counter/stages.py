@@ -5,7 +5,6 @@ A model that is fitted further, on corrected labels, takes only a short second s
 
 import math
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from dotcount.crowd.model import CrowdModel, CrowdRecipe
 from dotcount.data.sample import Sample
 from dotcount.detector.model import Detector
 from dotcount.detector.recipe import DetectorRecipe
+from dotcount.formats.labels import classes_to_tell_apart
 from dotcount.learning.classifier import Classifier, ClassifierRecipe
 from dotcount.learning.model import Model
 from dotcount.learning.rescaling import Rescaling
@@ -122,9 +122,7 @@ class Stages:
 
 
 def classes_in(samples: Sequence[Sample]) -> list[str]:
-    """Commonest first; none unless there are several."""
-    counts = Counter(name for sample in samples if sample.classes is not None for name in sample.classes.tolist())
-    return [name for name, _ in counts.most_common()] if len(counts) > 1 else []
+    return classes_to_tell_apart(sample.classes for sample in samples if sample.classes is not None)
 
 
 def _scaled(whole: Schedule, effort: Effort) -> Schedule:

@@ -8,7 +8,7 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
 from dotcount.counter.error_range import error_range, independent_units
-from dotcount.data.metrics import count_error, f1, hits, match_points
+from dotcount.data.metrics import count_error, point_f1
 from dotcount.data.sample import Sample
 from dotcount.learning.holdout import Holdout
 from dotcount.learning.model import Found, Model
@@ -36,11 +36,10 @@ class Scores:
 def score(found: Sequence[Found], samples: Sequence[Sample], radius_px: float) -> Scores:
     """Score what was found in each sample. A point matches a dot within `radius_px`."""
     true_counts = [len(sample.points) for sample in samples]
-    matched = sum(hits(match_points(f.points, sample.points, radius_px)) for f, sample in zip(found, samples))
     return Scores(
         objects=sum(true_counts),
         count_error=float(count_error([f.count for f in found], true_counts)),
-        point_f1=float(f1(matched, sum(len(f.points) for f in found), sum(true_counts))),
+        point_f1=point_f1([f.points for f in found], [sample.points for sample in samples], radius_px),
     )
 
 

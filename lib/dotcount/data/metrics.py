@@ -1,11 +1,14 @@
 """Count errors, and the one matcher behind every precision, recall and F1."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
+
+CROWD_RADIUS_PX = 8.0  # points match within this where nothing tells the objects' size, as is usual for crowds
 
 
 def mae(predicted: Any, true: Any) -> Any:
@@ -30,6 +33,12 @@ def f1(hits: Any, predicted: Any, true: Any) -> Any:
     """In percent, from totals. Finding nothing where there is nothing scores 100."""
     total = np.add(predicted, true)
     return np.where(total > 0, 200 * np.asarray(hits) / np.maximum(total, 1), 100.0)[()]
+
+
+def point_f1(predicted: Sequence[np.ndarray], true: Sequence[np.ndarray], radius: float) -> float:
+    """Over several images, whose points match one to one within `radius`."""
+    matched = sum(hits(match_points(ours, theirs, radius)) for ours, theirs in zip(predicted, true, strict=True))
+    return float(f1(matched, sum(map(len, predicted)), sum(map(len, true))))
 
 
 def match_points(predicted: np.ndarray, true: np.ndarray, radius: float) -> np.ndarray:

@@ -91,8 +91,9 @@ class _Inputs:
 
     @cached_property
     def training_and_scored(self) -> tuple[PixelTable, list[Tensor]]:
-        training = PixelTable(self.preprocessor.fit_transform(sample.image for sample in self.data.training))
-        return training, [self.preprocessor(sample.image) for sample in self.data.scored]
+        training = self.preprocessor.table([sample.image for sample in self.data.training], fit=True)
+        scored = self.preprocessor.table([sample.image for sample in self.data.scored], fit=False)
+        return training, [scored[n] for n in range(len(self.data.scored))]
 
 
 @lru_cache(maxsize=1)
@@ -112,15 +113,14 @@ def _score(density: Tensor, sample: Sample) -> dict[str, object]:
             np.minimum((np.arange(n) + 0.5) * cell_px, side - 1) for n, side in zip(density.shape, sample.mask.shape)
         )
         density = density * torch.from_numpy(sample.mask[np.ix_(y.astype(int), x.astype(int))])
-    points = density_peaks(density)[0].numpy() * cell_px
-    return {
-        "name": sample.name,
-        "true": len(sample.points),
-        "count": float(density.sum()),
-        "found": len(points),
-        **{f"hits@{px}px": hits(match_points(points, sample.points, px)) for px in POINT_RADII_PX},
-        **diagnostics.head_responses(density, cell_px, sample.points),
-    }
+    scores = count_and_point_scores(float(density.sum()), density_peaks(density)[0].numpy() * cell_px, sample)
+    return scores | diagnostics.head_responses(density, cell_px, sample.points)
+
+
+def count_and_point_scores(count: float, points: np.ndarray, sample: Sample) -> dict[str, object]:
+    """One image's entries in the record of a crowd counter."""
+    scores = {"name": sample.name, "true": len(sample.points), "count": count, "found": len(points)}
+    return scores | {f"hits@{px}px": hits(match_points(points, sample.points, px)) for px in POINT_RADII_PX}
 
 
 def _columns(rows: list[dict]) -> dict[str, list]:

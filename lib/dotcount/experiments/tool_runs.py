@@ -13,7 +13,7 @@ from dotcount.counter.counting import CROWD_OBJECT_PX
 from dotcount.counter.fitting import fit_further, fit_samples
 from dotcount.counter.need import need_for_a_look
 from dotcount.counter.stages import Recipes
-from dotcount.data.metrics import f1, hits, match_points
+from dotcount.data.metrics import match_points, point_f1
 from dotcount.data.sample import Sample
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.errors import InputError
@@ -109,6 +109,4 @@ def _corrected(sample: Sample, suggested: np.ndarray, radius_px: float) -> tuple
 
 
 def _point_f1(counter: Counter, samples: Sequence[Sample], radius_px: float) -> float:
-    found = [counter.predict(sample.image).points for sample in samples]
-    matched = sum(hits(match_points(points, sample.points, radius_px)) for points, sample in zip(found, samples))
-    return float(f1(matched, sum(map(len, found)), sum(len(sample.points) for sample in samples)))
+    return point_f1([counter.predict(s.image).points for s in samples], [s.points for s in samples], radius_px)

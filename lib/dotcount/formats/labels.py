@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -43,9 +43,7 @@ class Labels:
 
     @cached_property
     def counted_classes(self) -> list[str]:
-        """The classes that are told apart, commonest first: none, or two and more."""
-        counts = Counter(name for marks in self.marks.values() for name in marks.class_names.tolist())
-        return [name for name, _ in counts.most_common()] if 1 < len(counts) <= MOST_CLASSES else []
+        return classes_to_tell_apart(marks.class_names for marks in self.marks.values())
 
     def to_dataframe(self) -> pd.DataFrame:
         """The columns image, x and y, and class if there are several. An empty image has a row with only its name."""
@@ -79,6 +77,12 @@ class Labels:
             if len(self.classes) > MOST_CLASSES and not self.counted_classes:
                 text += f" With {len(self.classes):,}, over the limit of {MOST_CLASSES}, they are not told apart."
         return text
+
+
+def classes_to_tell_apart(classes_by_image: Iterable[np.ndarray]) -> list[str]:
+    """Commonest first: none, or two and more."""
+    counts = Counter(name for classes in classes_by_image for name in classes.tolist())
+    return [name for name, _ in counts.most_common()] if 1 < len(counts) <= MOST_CLASSES else []
 
 
 def read_labels(

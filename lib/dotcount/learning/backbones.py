@@ -16,23 +16,17 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def make_backbone(name: str, strides: Sequence[int], pretrained: bool) -> tuple[nn.Module, list[int]]:
     """A network that returns its last map at each of `strides`, and the channels of those maps."""
-    import timm
-
     # VGG alone has a stage at stride 1, and ConvNeXt none at stride 2.
     first = 0 if name.startswith("vgg") else 2 if name.startswith("convnext") else 1
     stages = tuple(stride.bit_length() - 1 - first for stride in strides)
-    try:
-        backbone = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=stages)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"could not get the backbone {name}; its first use needs huggingface.co ({error})") from error
-    info: timm.models.FeatureInfo = backbone.feature_info  # type: ignore[assignment]
-    if info.reduction() != list(strides):
+    backbone = timm_model(name, pretrained=pretrained, features_only=True, out_indices=stages)
+    if backbone.feature_info.reduction() != list(strides):
         raise InputError(f"the backbone {name} has no stages at strides {list(strides)}")
-    return backbone, info.channels()
+    return backbone, backbone.feature_info.channels()
 
 
 def timm_model(name: str, **options: Any) -> Any:
-    """A whole network, as timm builds it."""
+    """`timm.create_model`, with a plain message if the weights cannot be fetched."""
     import timm
 
     try:

@@ -25,6 +25,12 @@ class Augmentation:
     fixed_patches: bool = False  # CSRNet's way: nine places per image, chosen once
 
 
+def chances_by_count(dots: Sequence[np.ndarray], power: float) -> np.ndarray:
+    """Weights for `Crops`: each image's count to this power. An empty image matters as much as an average one."""
+    counts = np.array([len(points) for points in dots])
+    return (np.where(counts, counts, counts.mean()) + 1.0) ** power
+
+
 class PixelTable:
     """Images [H,W,C] of any sizes as one table, so that one gather cuts a whole batch. Its last row is the padding."""
 
