@@ -10,11 +10,12 @@ import tifffile
 from dotcount.data.metrics import match_boxes
 from dotcount.data.sample import square_boxes
 from dotcount.data.scenes import Scene, draw_scene
+from dotcount.experiments.study import Study, defined_studies
 from dotcount.formats.labels import read_labels
 from PIL import Image
 
 from benchmarks.methods import Figures, mosaic, quick_counter, scenes
-from benchmarks.timing import process, race, seconds
+from benchmarks.timing import process, race, seconds, times
 from tests.references import dense_box_matches
 
 DENSE = Scene(side=256, objects=(100, 100), size=14)
@@ -44,6 +45,7 @@ def match(boxes: int) -> Figures:
     return race(lambda: match_boxes(found, true, 0.5), lambda: dense_box_matches(found, true, 0.5))
 
 
+@times(dotcount.fit)
 def fit(folder: Path, dots: int, interface: str) -> Figures:
     """A default fit."""
     images, labels = map(str, _labelled_images(folder, dots))
@@ -52,6 +54,7 @@ def fit(folder: Path, dots: int, interface: str) -> Figures:
     return _call(folder, f"dotcount.fit({images!r}, {labels!r})", interface)
 
 
+@times(dotcount.evaluate)
 def evaluate(folder: Path, dots: int, interface: str) -> Figures:
     """With its plot and overlays."""
     images, labels = _labelled_images(folder, dots)
@@ -61,6 +64,7 @@ def evaluate(folder: Path, dots: int, interface: str) -> Figures:
     return _call(folder, f"dotcount.evaluate({str(out)!r}, {str(labels)!r})", interface)
 
 
+@times(dotcount.load, dotcount.Counter.predict_folder)
 def count_folder(folder: Path, images: int, interface: str, extras: bool = False) -> Figures:
     """`extras` are named regions and GeoJSON files."""
     (folder / "in").mkdir()
@@ -75,6 +79,7 @@ def count_folder(folder: Path, images: int, interface: str, extras: bool = False
     return process("-m", "dotcount", "predict", model, folder / "in", *options)
 
 
+@times(dotcount.load, dotcount.Counter.predict_folder)
 def count_huge(folder: Path, megapixels: int) -> Figures:
     (folder / "in").mkdir()
     side, tile = round(1000 * megapixels**0.5), mosaic(1)[:512, :512].copy()
@@ -88,6 +93,7 @@ def overlay(folder: Path, megapixels: int) -> Figures:
     return {"ms": 1000 * seconds(lambda: result.overlay().save(folder / "overlay.jpg"))}
 
 
+@times(defined_studies, Study.lines)
 def redraw() -> Figures:
     """Every table from the committed records, in a new process."""
     return process(

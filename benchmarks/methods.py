@@ -31,7 +31,7 @@ from dotcount.sod.pipeline import Settings
 from dotcount.sod.saliency import superpixels
 from torch import Tensor
 
-from benchmarks.timing import process, race, seconds
+from benchmarks.timing import process, race, seconds, times
 from tests.references import deform_reference, literal_self_correction
 
 CPU = torch.device("cpu")
@@ -90,6 +90,7 @@ def self_correction(dots: int, height: int, width: int) -> Figures:
     )
 
 
+@times(SelfCorrectionLoss)
 def self_correction_memory() -> Figures:
     start = "import torch, dotcount; loss = dotcount.SelfCorrectionLoss(); "
     work = "loss(torch.rand(1, 1, 500, 750, requires_grad=True), [torch.rand(12000, 2) * 500]).backward()"
@@ -126,6 +127,7 @@ def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> F
     return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "crops_per_s": batch / own}
 
 
+@times(ObjectRun.measure)
 def detector_fit(dataset: str, peer_steps: int) -> Figures:
     """Faster R-CNN's whole training, then the detector's with a tenth of the steps."""
     figures = {}
@@ -141,6 +143,7 @@ def detector_fit(dataset: str, peer_steps: int) -> Figures:
     return figures | {"speedup": figures["peer_ms"] / figures["ms"]}
 
 
+@times(ObjectRun.measure)
 def detector_default_fit(dataset: str) -> Figures:
     return {"seconds": ObjectRun(dataset, OurDetector(unaided=True)).execute(CPU)["figures"]["fit_seconds"]}
 

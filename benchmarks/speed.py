@@ -3,7 +3,7 @@
 import inspect
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -30,6 +30,9 @@ class SpeedRun(Run):
 
     def device_for(self, wanted: torch.device) -> torch.device:
         return torch.device("cuda" if "cuda" in self.arguments else "cpu")
+
+    def unnamed_code(self) -> Sequence[object]:
+        return getattr(self.benchmark, "timed_code", ())
 
     def measure(self, data: Split, device: torch.device) -> Record:
         if not self.avx2:

@@ -9,6 +9,18 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+Benchmark = Callable[..., dict[str, float]]
+
+
+def times(*code: object) -> Callable[[Benchmark], Benchmark]:
+    """Names what a benchmark runs from a string or another process, so that a change there outdates its record."""
+
+    def mark(benchmark: Benchmark) -> Benchmark:
+        vars(benchmark)["timed_code"] = code
+        return benchmark
+
+    return mark
+
 
 def seconds(work: Callable[[], object], budget: float = 1.0, warm_up: bool = True) -> float:
     """The median time of as many calls as fit in the budget, at least one."""

@@ -6,9 +6,14 @@ from functools import partial
 import pytest
 from dotcount import adscnet
 from dotcount.adscnet import self_correction
+from dotcount.counter import folder
+from dotcount.detector import network
 from dotcount.experiments import CrowdRun
 from dotcount.experiments.code_digest import code_digest
 from dotcount.experiments.notebook_cells import run_experiment_cells
+
+from benchmarks import interfaces, methods
+from benchmarks.speed import SpeedRun
 
 SOURCE = '''
 import torch
@@ -98,4 +103,19 @@ def test_a_run_reaches_the_librarys_loss(monkeypatch):
     run = CrowdRun("shanghaitech_a", adscnet.recipe("cpu"))
     before = run.code_digest()
     monkeypatch.setattr(self_correction, "LEAST_MASS", 1e-3)
+    assert run.code_digest() != before
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "module", "constant"),
+    [
+        (methods.self_correction_memory, self_correction, "LEAST_MASS"),
+        (methods.detector_default_fit, network, "STRIDE"),
+        (interfaces.count_folder, folder, "THREADS"),
+    ],
+)
+def test_a_benchmark_follows_the_code_that_it_runs_without_naming_it(benchmark, module, constant, monkeypatch):
+    run = SpeedRun("generated_objects", benchmark)
+    before = run.code_digest()
+    monkeypatch.setattr(module, constant, 3)
     assert run.code_digest() != before

@@ -3,6 +3,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from dotcount.detector.recipe import DetectorRecipe
 from dotcount.experiments import Study, index, pages
 from dotcount.experiments.notebook_cells import run_experiment_cells
 from dotcount.experiments.study import defined_studies
+from dotcount.learning.classifier import ClassifierRecipe
 from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
@@ -34,11 +36,12 @@ LAYERS = [
 @pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(python|sh)", p.read_text())], ids=lambda p: p.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    brief = Recipes(DetectorRecipe().lasting(60), ClassifierRecipe(crop_px=64).lasting(20))
     for name in ("fit_samples", "fit_further"):
-        monkeypatch.setattr(
-            fitting, name, partial(getattr(fitting, name), recipes=Recipes(DetectorRecipe().lasting(60)))
-        )
-    save_scenes(tmp_path, range(4), Scene(objects=(9, 12), gap=2.5))
+        monkeypatch.setattr(fitting, name, partial(getattr(fitting, name), recipes=brief))
+    scene = Scene(objects=(9, 12), gap=2.5)
+    save_scenes(tmp_path, range(4), scene)
+    save_scenes(tmp_path / "cells", range(4), replace(scene, class_shares=(0.6, 0.4, 0)))
     shutil.copy("images/scene_000.png", "new.jpg")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":

@@ -7,6 +7,7 @@ import re
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import lru_cache
@@ -57,13 +58,17 @@ class Run(ABC):
         """False if it needs a package that is absent."""
         return True
 
+    def unnamed_code(self) -> Sequence[object]:
+        """Functions that it runs without naming them, as in another process. They count in its `code_digest`."""
+        return ()
+
     def settings_digest(self) -> str:
         """Only what differs from the defaults counts, so that a setting added later leaves records in place."""
         return _digest(as_plain(replace(self, seed=0), defaults=False))
 
     def code_digest(self) -> str:
         scenes = [draw_scene] if self.dataset in GENERATED else []
-        return code_digest(replace(self, dataset=""), type(self).measure, *scenes)
+        return code_digest(replace(self, dataset=""), type(self).measure, *scenes, *self.unnamed_code())
 
     def data_checksum(self) -> object:
         if isinstance(self.dataset, OwnData):
