@@ -79,3 +79,19 @@ def test_a_window_of_a_resized_image_is_a_part_of_the_whole(zoom, x, y, number_t
     image = resized(SCENE.image[:150, :161].astype(number_type), zoom)
     window = np.s_[y : y + 30, x : x + 500]
     assert np.allclose(image[window], image[:, :][window], atol=3)
+
+
+@pytest.mark.parametrize("zoom", [0.625, 0.75, 1.25, 3])
+def test_a_resized_copy_of_the_training_field_gets_its_exact_magnification(trained_longer, zoom):
+    scene = draw_scene(replace(OBJECTS, objects=(45, 45)), 101)
+    result = trained_longer.predict(scene.zoomed(zoom).image)
+    assert result.magnification == zoom
+    assert result.count == pytest.approx(trained_longer.predict(scene.image).count, rel=0.05)
+
+
+@pytest.mark.parametrize("side", [96, 128, 320, 384, 640])
+def test_another_field_of_the_same_proportions_is_not_taken_for_a_resized_one(trained_longer, side):
+    objects = round(30 * (side / OBJECTS.side) ** 2)
+    for seed in range(3):
+        scene = draw_scene(replace(OBJECTS, side=side, objects=(objects, objects)), seed)
+        assert trained_longer.predict(scene.image).magnification == 1

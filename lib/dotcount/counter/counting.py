@@ -60,7 +60,7 @@ def count_image(
         picture, levels, notes = model.appearance.match(picture, levels, size)
     view = View(picture, levels, corner, pixels.shape)
     if magnification is None:
-        counted = count_at_best(model, view, region)
+        counted = count_at_best(model, view, region, report.image_sides)
     else:
         counted = count_at(model, view, region, magnification)
 

@@ -165,7 +165,8 @@ def _finished(model: Model, report: Report, samples: Sequence[Sample], given: Se
     model.familiarity = Familiarity.learn(with_masks, report.object_size or CROWD_OBJECT_PX)
     pixels = np.concatenate([sample.levels.unit(sample.levels.sample[::16]) for sample in given])
     colours = standing_out(pixels, len(model.classifier.names)) if model.classifier else []
-    return Counter(model, replace(report, colours=colours))
+    sides, *other_sizes = np.unique([np.sort(sample.size) for sample in given], axis=0).tolist()
+    return Counter(model, replace(report, colours=colours, image_sides=[] if other_sizes else sides))
 
 
 def _image_files(images: Any, samples: Sequence[Sample]) -> dict[str, Path]:

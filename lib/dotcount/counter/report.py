@@ -32,6 +32,7 @@ class Report:
     channel: int | None = None
     classes: list[str] = field(default_factory=list)  # those that were picked from the labels; none for all
     colours: list[str] = field(default_factory=list)  # of each class in the overlays
+    image_sides: list[int] = field(default_factory=list)  # shorter and longer, if all labelled images have one size
     trained_on: list[str] = field(default_factory=list, repr=False)  # SHA-256 of each labelled image file
 
     @property

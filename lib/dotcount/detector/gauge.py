@@ -23,6 +23,10 @@ LOG_RANGE = 1.0  # crops are resized by up to exp(±this), a little beyond the m
 CROP_PX = 128
 HIDDEN = 64
 STEPS, BATCH, LEARNING_RATE = 400, 32, 5e-3
+# In log magnification. A reading is unusual if it lies MARGIN outside the usual ones, and more if objects are few.
+MARGIN = 0.05
+LEAST_USUAL = 0.12  # either way from 0, however alike the labelled images are
+ONE_OBJECT_NOISE = 0.3
 
 
 class Gauge(nn.Module):
@@ -45,6 +49,11 @@ class Gauge(nn.Module):
         mean, log_weight = torch.stack([log_weights.softmax(0) @ values, log_weights.logsumexp(0)]).tolist()
         return ScaleReading(mean, log_weight, objects)
 
+    @torch.no_grad()
+    def set_zero(self, log_magnification: float) -> None:
+        """From now on, what gave this reading reads 0."""
+        self.get_parameter("layers.3.bias")[0] -= log_magnification
+
     @torch.enable_grad()
     def fit(self, blocks: Tensor, log_zooms: Tensor) -> None:
         """Learn from the blocks [B,N,C] of crops that were resized by exp(`log_zooms`)."""
@@ -60,6 +69,23 @@ class Gauge(nn.Module):
             optimizer.step()
             decay.step()
         self.eval()
+
+
+def usual_readings(readings: np.ndarray, objects: np.ndarray) -> tuple[float, float]:
+    """The range to expect at the trained size, from the labelled images' centred readings and numbers of objects.
+
+    New images vary more than those that the gauge learnt from, so it is widened by their standard deviation.
+    """
+    deviation = 1.48 * np.median(np.abs(readings))  # the normal's, unmoved by a few odd images
+    slack = deviation - ONE_OBJECT_NOISE / np.sqrt(objects)
+    return float(min((readings - slack).min(), -LEAST_USUAL)), float(max((readings + slack).max(), LEAST_USUAL))
+
+
+def is_unusual(reading: float, objects: float, usual: tuple[float, float]) -> bool:
+    if not objects:
+        return False
+    margin = MARGIN + ONE_OBJECT_NOISE / math.sqrt(objects)
+    return not usual[0] - margin <= reading <= usual[1] + margin
 
 
 def resized_crop(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -15,14 +15,14 @@ from torch import Tensor
 from dotcount.data.metrics import count_error, suppress
 from dotcount.data.sample import Sample
 from dotcount.detector.batches import Batches
-from dotcount.detector.gauge import LOG_RANGE, Gauge, resized_crop
+from dotcount.detector.gauge import LOG_RANGE, Gauge, is_unusual, resized_crop, usual_readings
 from dotcount.detector.network import CentreNet, centre_loss, decode
 from dotcount.detector.outlines import fit_outlines, outline_boxes
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.formats.levels import Levels
 from dotcount.learning.backbones import streamlined
 from dotcount.learning.devices import fast_dtype, forward, to_device
-from dotcount.learning.model import Found, Model
+from dotcount.learning.model import Found, Model, ScaleReading
 from dotcount.learning.rescaling import Rescaling
 from dotcount.learning.settings import from_plain
 from dotcount.learning.thresholds import best_threshold
@@ -36,10 +36,6 @@ SURE_SCORE = 0.45  # only detections above this are evidence of another magnific
 GAUGE_CROPS = 800  # or six for each step of a short training
 GAUGE_BATCH = 16
 GAUGED_IMAGES = 40  # at most this many labelled images show how much the gauge's readings vary at one magnification
-# In log magnification. A reading is unusual if it lies SCALE_MARGIN outside those, and more if objects are few.
-SCALE_MARGIN = 0.05
-LEAST_USUAL_SCALES = 0.12  # either way from 0, however alike the labelled images are
-ONE_OBJECT_SCALE_NOISE = 0.3
 
 
 @dataclass(frozen=True)
@@ -137,20 +133,15 @@ class Detector(Model):
         self.gauge.fit(torch.cat(blocks), to_device(log_zooms.ravel(), self.device))
 
         labelled = [sample for sample in (*validation, *training) if len(sample.points)]
-        low, high = -LEAST_USUAL_SCALES, LEAST_USUAL_SCALES
-        for sample in labelled[:: max(math.ceil(len(labelled) / GAUGED_IMAGES), 1)]:
-            reading = find_in(self, sample).scale
-            assert reading is not None
-            noise = ONE_OBJECT_SCALE_NOISE / math.sqrt(len(sample.points))
-            low, high = min(low, reading.log_magnification + noise), max(high, reading.log_magnification - noise)
-        self.tuned = replace(self.tuned, usual_scales=(low, high))
+        labelled = labelled[:: max(math.ceil(len(labelled) / GAUGED_IMAGES), 1)]
+        readings = np.array([cast(ScaleReading, find_in(self, one).scale).log_magnification for one in labelled])
+        zero = float(np.median(readings))  # whole images read otherwise than crops, having more background
+        self.gauge.set_zero(zero)
+        objects = np.array([len(sample.points) for sample in labelled])
+        self.tuned = replace(self.tuned, usual_scales=usual_readings(readings - zero, objects))
 
     def is_unusual(self, log_magnification: float, objects: float) -> bool:
-        if not objects:
-            return False
-        low, high = self.tuned.usual_scales
-        margin = SCALE_MARGIN + ONE_OBJECT_SCALE_NOISE / math.sqrt(objects)
-        return not low - margin <= log_magnification <= high + margin
+        return is_unusual(log_magnification, objects, self.tuned.usual_scales)
 
     @torch.no_grad()
     def find(self, pixels: np.ndarray, levels: Levels) -> Found:

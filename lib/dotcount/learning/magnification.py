@@ -1,6 +1,7 @@
 """Counting an image whose objects are larger or smaller than those that the model learnt."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,8 @@ LEAST, MOST = 0.5, 2.0  # the magnifications that are searched
 BEYOND = 1.35  # one that seems this many times outside them is noted
 SETTLED = 0.06  # the search ends at a step smaller than this, in log magnification
 MOST_STEPS = 3
+RESIZED_BY = (1.15, 4)  # the least and most, either way, by which an image is taken to have been resized
+LEAST_LEANING = 0.2  # how far its reading must go toward that of a resized image, as a share of the way
 PROBE_PX = 2048  # a larger image is searched on a square of this side
 FILTER_REACH = 2  # of bicubic resampling, in pixels
 
@@ -53,11 +56,18 @@ def count_at(model: Model, view: View, region: Area | None, magnification: float
     )
 
 
-def count_at_best(model: Model, view: View, region: Area | None) -> Counted:
-    """Count at the trained size, and again at another only if that pass shows that the image is magnified."""
+def count_at_best(model: Model, view: View, region: Area | None, training_sides: Sequence[int]) -> Counted:
+    """Count at the trained size, and again at another only if that pass shows that the image is magnified.
+
+    `training_sides` are the shorter and the longer side of the training images, if all had one size.
+    """
     as_it_is = count_at(model, view, region, magnification=1.0)
     reading = as_it_is.found.scale
-    if reading is None or not model.is_unusual(reading.log_magnification, objects=math.inf):
+    if reading is None:
+        return as_it_is
+    if training_sides and (exact := _count_if_resized(model, view, region, reading.log_magnification, training_sides)):
+        return replace(exact, note=_magnified(exact.magnification))
+    if not model.is_unusual(reading.log_magnification, objects=math.inf):
         return as_it_is
     probe = _probe(view, as_it_is.found.points)
     estimate = reading.log_magnification  # it falls short on an unfamiliar scene, so the resized image is read again
@@ -73,10 +83,36 @@ def count_at_best(model: Model, view: View, region: Area | None) -> Counted:
         return as_it_is
     if probe is not view:
         counted = count_at(model, view, region, magnification)
-    note = f"magnified {magnification:g} times against the training images"
+    note = _magnified(magnification)
     if not LEAST / BEYOND < math.exp(estimate) < MOST * BEYOND:
         note = f"unfamiliar: magnified more than the {LEAST:g} to {MOST:g} times that are searched; give --object-size"
     return replace(counted, note=note)
+
+
+def _count_if_resized(
+    model: Model, view: View, region: Area | None, reading: float, training_sides: Sequence[int]
+) -> Counted | None:
+    """An image of the training images' proportions mostly shows their field with more or fewer pixels.
+
+    That gives its magnification exactly. The gauge need only tell it from another field, which it can even where
+    objects vary too much in size for it to measure the magnification.
+    """
+    short, long = sorted(view.picture.shape[:2])
+    factor = long / training_sides[1]
+    if abs(factor * training_sides[0] - short) > 1 or not RESIZED_BY[0] <= max(factor, 1 / factor) <= RESIZED_BY[1]:
+        return None
+    if reading / math.log(factor) < LEAST_LEANING / 2:  # not worth a second pass; the gauge may read half of a change
+        return None
+    counted = count_at(model, view, region, round(factor, 3))
+    again = counted.found.scale
+    assert again is not None
+    leans_enough = abs(reading) > LEAST_LEANING * abs(reading - again.log_magnification)
+    is_usual = again.objects > 0 and not model.is_unusual(again.log_magnification, again.objects)
+    return counted if leans_enough and is_usual else None
+
+
+def _magnified(magnification: float) -> str:
+    return f"magnified {magnification:.3g} times against the training images"
 
 
 def resized(image: Raster, zoom: float) -> Raster:
