@@ -18,6 +18,7 @@ SETTLED = 0.06  # the search ends at a step smaller than this, in log magnificat
 MOST_STEPS = 3
 RESIZED_BY = (1.15, 4)  # the least and most, either way, by which an image is taken to have been resized
 LEAST_LEANING = 0.2  # how far its reading must go toward that of a resized image, as a share of the way
+MOST_MISREADING = 0.45  # in log magnification
 PROBE_PX = 2048  # a larger image is searched on a square of this side
 FILTER_REACH = 2  # of bicubic resampling, in pixels
 
@@ -107,8 +108,11 @@ def _count_if_resized(
     again = counted.found.scale
     assert again is not None
     leans_enough = abs(reading) > LEAST_LEANING * abs(reading - again.log_magnification)
-    is_usual = again.objects > 0 and not model.is_unusual(again.log_magnification, again.objects)
-    return counted if leans_enough and is_usual else None
+    if short != long and model.is_unusual(reading, objects=math.inf):  # only squares share proportions by chance
+        agrees = abs(again.log_magnification) < MOST_MISREADING
+    else:
+        agrees = not model.is_unusual(again.log_magnification, again.objects)
+    return counted if again.objects and leans_enough and agrees else None
 
 
 def _magnified(magnification: float) -> str:
