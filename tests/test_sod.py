@@ -125,6 +125,12 @@ def test_outlines_with_nothing_to_see_fall_back_to_the_typical_size():
     assert mean_size(outline_boxes(fit_outlines([sample], 16)[0])) == pytest.approx(16, rel=0.25)
 
 
+def test_outlines_fit_an_image_whose_objects_are_far_larger_than_the_others():
+    usual, large = draw_scene(Scene(size=16), 0), draw_scene(Scene(side=400, objects=(10, 14), size=42), 1)
+    boxes = outline_boxes(fit_outlines([usual, large], 16)[1])
+    assert (iou(boxes, large.boxes) > 0.7).mean() > 0.8
+
+
 def test_faster_rcnn_finds_clear_objects_at_their_size():
     training, new = [draw_scene(CLEAR, seed) for seed in range(3)], draw_scene(CLEAR, 9)
     network = FasterRcnnBaseline(DetectorRecipe().lasting(80)).trained(training, 16, 0, torch.device("cpu"))

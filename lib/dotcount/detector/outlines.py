@@ -2,7 +2,7 @@
 
 Round each dot, some thousands of ellipses are weighed by the edges under them and by how common their shape is among
 all the dots. A clear object gets its own ellipse and a faint one the typical shape. Dynamic programming then bends
-that ellipse onto the edges nearby.
+that ellipse onto the edges nearby. Objects vary in size, so all this is done again at the size first found for each.
 """
 
 import math
@@ -20,6 +20,9 @@ from dotcount.detector.rims import DIRECTIONS, RADII, RAYS, rays, rim_scores, sm
 
 EVIDENCE = 60  # the log-odds that an outline gains by following a clean edge all the way round
 HOLD, STIFFNESS = 1.5, 0.4  # costs of (Δ ln r)², against the ellipse and between neighbouring rays
+SEARCH_SIZE = 1.2  # times the expected size, since too small a search stops at edges inside an object
+OWN_SHARE, IMAGE_SHARE = 0.5, 0.4  # of an object's expected log size; the rest is the typical object's
+IMAGE_DOUBT = 3  # an image's mean size counts as if it also held this many typical objects
 
 
 class Ellipses(NamedTuple):
@@ -31,7 +34,18 @@ class Ellipses(NamedTuple):
 
 def fit_outlines(samples: Sequence[Sample], size: float, every: int = 1) -> list[np.ndarray]:
     """Per image [K, 1 + RAYS, 2]: each outline's centroid, then its vertices. `every` thins the dots out."""
-    scores = torch.cat([rim_scores(sample, size, every) for sample in samples])
+    typical = [torch.full((len(sample.points[::every]),), SEARCH_SIZE * size) for sample in samples]
+    expected = []
+    for boxes in map(outline_boxes, _outlines_near(samples, typical, every)):
+        own = np.log(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).clip(min=2) / size)
+        factors = np.exp(OWN_SHARE * own + IMAGE_SHARE * own.sum() / (len(own) + IMAGE_DOUBT))
+        expected.append(torch.tensor(SEARCH_SIZE * size * factors, dtype=torch.float32))
+    return _outlines_near(samples, expected, every)
+
+
+def _outlines_near(samples: Sequence[Sample], sizes: list[Tensor], every: int) -> list[np.ndarray]:
+    """Outlines of about these sizes, which are [K] for each image."""
+    scores = torch.cat([rim_scores(sample, own, every) for sample, own in zip(samples, sizes)])
     guesses = _likely_log_radii(scores)
     parts = zip(scores.split(256), guesses.split(256))
     radii = torch.cat([_best_loop(part - HOLD * (RADII.log() - guess[..., None]) ** 2) for part, guess in parts])
@@ -39,8 +53,8 @@ def fit_outlines(samples: Sequence[Sample], size: float, every: int = 1) -> list
     widths = (guesses.exp() + guesses.exp().roll(RAYS // 2, 1)).log()
     radii = radii + 0.06 * (widths.amax(1, keepdim=True) - widths.amin(1, keepdim=True) - 0.3).clamp(min=0)
     centroids = 2 / 3 * (radii**3 @ DIRECTIONS) / radii.square().sum(1, keepdim=True)
-    offsets = size * torch.cat([centroids[:, None], radii[..., None] * DIRECTIONS], 1)
-    per_image = offsets.split([len(sample.points[::every]) for sample in samples])
+    offsets = torch.cat(sizes)[:, None, None] * torch.cat([centroids[:, None], radii[..., None] * DIRECTIONS], 1)
+    per_image = offsets.split(list(map(len, sizes)))
     return [np.clip(s.points[::every, None] + o.numpy(), 0, s.size) for s, o in zip(samples, per_image)]
 
 

@@ -12,28 +12,32 @@ from dotcount.learning.familiarity import OPPONENT
 RAYS = 32
 ANGLES = torch.arange(RAYS) * (2 * torch.pi / RAYS)
 DIRECTIONS = torch.stack([ANGLES.cos(), ANGLES.sin()], 1)
-RADII = (torch.arange(48) + 0.5) / 32  # in units of the object size S
+RADII = (torch.arange(48) + 0.5) / 32  # in units of the object's expected size
 
 
-def rim_scores(sample: Sample, size: float, every: int = 1) -> Tensor:
-    """[K,RAYS,R]: about 1 at a clean edge, and well below 0 past a neighbouring dot. `every` thins the dots out."""
+def rim_scores(sample: Sample, sizes: Tensor, every: int = 1) -> Tensor:
+    """[K,RAYS,R]: about 1 at a clean edge, and well below 0 past a neighbouring dot.
+
+    `every` thins the dots out, and `sizes` [K] are those expected of the objects that are left.
+    """
     if not len(sample.points):
         return torch.zeros(0, RAYS, len(RADII))
     dots = torch.tensor(sample.points, dtype=torch.float32)
     others = KDTree(sample.points).query(sample.points[::every], np.arange(2, 8))[1]
     neighbours = torch.cat([dots, torch.full((1, 2), 1e7)])[others]  # the tree points past the end when it runs out
-    neighbours = (neighbours - dots[::every, None]) / size
+    neighbours = (neighbours - dots[::every, None]) / sizes[:, None, None]
     toward = (neighbours @ DIRECTIONS.T).clamp(min=1e-6)
     halfway = (neighbours.square().sum(2, keepdim=True).clamp(min=0.04) / (2 * toward)).amin(1)[..., None]
-    edges = torch.cat([_edge_scores(part) for part in rays(sample, dots[::every], RADII * size).split(256, 1)])
+    colours = rays(sample, dots[::every], RADII * sizes[:, None])
+    edges = torch.cat([_edge_scores(part) for part in colours.split(256, 1)])
     edges = torch.where((RADII - halfway).abs() < 1 / 32, edges.clamp(min=0.1), edges)  # touching objects show none
     return edges - 2 * (1.5 * halfway < RADII)
 
 
 def rays(sample: Sample, centres: Tensor, radii_px: Tensor) -> Tensor:
-    """Colours [3,K,RAYS,R] along rays from each centre."""
+    """Colours [3,K,RAYS,R] along rays from each centre, at the radii [R] or at its own [K,R]."""
     image = torch.from_numpy(sample.levels.unit(sample.image)).permute(2, 0, 1)[None]
-    positions = centres[:, None, None] + DIRECTIONS[:, None] * radii_px[:, None]
+    positions = centres[:, None, None] + DIRECTIONS[:, None] * radii_px[..., None, :, None]
     grid = positions * (2 / torch.tensor(sample.size)) - 1
     colours = F.grid_sample(image, grid.flatten(1, 2)[None], padding_mode="border", align_corners=False)
     return (OPPONENT @ colours.reshape(3, -1)).view(3, *positions.shape[:3])
