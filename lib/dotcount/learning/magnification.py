@@ -1,8 +1,9 @@
 """Counting an image whose objects are larger or smaller than those that the model learnt."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -66,45 +67,54 @@ def count_at_best(model: Model, view: View, region: Area | None, training_sides:
     reading = as_it_is.found.scale
     if reading is None:
         return as_it_is
-    if training_sides and (exact := _count_if_resized(model, view, region, reading.log_magnification, training_sides)):
-        return replace(exact, note=_magnified(exact.magnification))
-    if not model.is_unusual(reading.log_magnification, objects=math.inf):
-        return as_it_is
     probe = _probe(view, as_it_is.found.points)
-    estimate = reading.log_magnification  # it falls short on an unfamiliar scene, so the resized image is read again
-    for _ in range(MOST_STEPS):
+    count_probe = partial(count_at, model, probe, region if probe is view else None)
+    counted = _if_resized(model, count_probe, reading.log_magnification, view.picture.shape[:2], training_sides)
+    counted = counted or _searched(model, count_probe, reading.log_magnification)
+    if counted is None:
+        return as_it_is
+    if probe is view:
+        return counted
+    return replace(count_at(model, view, region, counted.magnification), note=counted.note)
+
+
+def _searched(model: Model, count: Callable[[float], Counted], estimate: float) -> Counted | None:
+    """The count at the magnification that the gauge settles on, or None if that is the trained one."""
+    if not model.is_unusual(estimate, objects=math.inf):
+        return None
+    for _ in range(MOST_STEPS):  # a reading falls short on an unfamiliar scene, so the resized image is read again
         magnification = round(math.exp(_within_range(estimate)), 2)
-        counted = count_at(model, probe, region if probe is view else None, magnification)
+        counted = count(magnification)
         tried, reading = math.log(magnification), counted.found.scale
         assert reading is not None
         estimate = tried + reading.log_magnification
         if abs(_within_range(estimate) - tried) < SETTLED:
             break
     if not model.is_unusual(estimate, reading.objects):
-        return as_it_is
-    if probe is not view:
-        counted = count_at(model, view, region, magnification)
+        return None
     note = _magnified(magnification)
     if not LEAST / BEYOND < math.exp(estimate) < MOST * BEYOND:
         note = f"unfamiliar: magnified more than the {LEAST:g} to {MOST:g} times that are searched; give --object-size"
     return replace(counted, note=note)
 
 
-def _count_if_resized(
-    model: Model, view: View, region: Area | None, reading: float, training_sides: Sequence[int]
+def _if_resized(
+    model: Model, count: Callable[[float], Counted], reading: float, sides: Sequence[int], training_sides: Sequence[int]
 ) -> Counted | None:
     """An image of the training images' proportions mostly shows their field with more or fewer pixels.
 
     That gives its magnification exactly. The gauge need only tell it from another field, which it can even where
     objects vary too much in size for it to measure the magnification.
     """
-    short, long = sorted(view.picture.shape[:2])
+    if not training_sides:
+        return None
+    short, long = sorted(sides)
     factor = long / training_sides[1]
     if abs(factor * training_sides[0] - short) > 1 or not RESIZED_BY[0] <= max(factor, 1 / factor) <= RESIZED_BY[1]:
         return None
     if reading / math.log(factor) < LEAST_LEANING / 2:  # not worth a second pass; the gauge may read half of a change
         return None
-    counted = count_at(model, view, region, round(factor, 3))
+    counted = count(round(factor, 3))
     again = counted.found.scale
     assert again is not None
     leans_enough = abs(reading) > LEAST_LEANING * abs(reading - again.log_magnification)
@@ -112,7 +122,7 @@ def _count_if_resized(
         agrees = abs(again.log_magnification) < MOST_MISREADING
     else:
         agrees = not model.is_unusual(again.log_magnification, again.objects)
-    return counted if again.objects and leans_enough and agrees else None
+    return replace(counted, note=_magnified(factor)) if again.objects and leans_enough and agrees else None
 
 
 def _magnified(magnification: float) -> str:
