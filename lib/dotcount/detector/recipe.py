@@ -1,14 +1,13 @@
 """The settings of the detector and of its training."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from dotcount.learning.crops import Augmentation
-from dotcount.learning.training import Schedule
+from dotcount.learning.training import Schedule, Scheduled
 
 
 @dataclass(frozen=True)
-class DetectorRecipe:
+class DetectorRecipe(Scheduled):
     backbone: str = "resnet18.tv_in1k"
     pretrained: bool = True
     stage_widths: tuple[int, ...] = (32, 80, 64)  # the channels that its first stages keep; () for two whole stages
@@ -25,6 +24,3 @@ class DetectorRecipe:
     augmentation: Augmentation = Augmentation(
         zoom=0.35, stretch=0.2, rotate=True, gain=0.4, tone=0.4, tint=0.05, focus=0.5
     )
-
-    def lasting(self, steps: int) -> Self:
-        return replace(self, schedule=replace(self.schedule, steps=steps))

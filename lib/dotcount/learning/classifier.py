@@ -7,7 +7,7 @@ another laboratory's stain would shift the classes.
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ from dotcount.learning.crops import Augmentation, Crops
 from dotcount.learning.devices import fast_dtype, mixed_precision, to_device
 from dotcount.learning.rescaling import Rescaling
 from dotcount.learning.settings import from_plain
-from dotcount.learning.training import Schedule, train
+from dotcount.learning.training import Schedule, Scheduled, train
 
 TILE_BLOCKS, HALO_BLOCKS = 24, 2
 MOST_REPEATS = 30  # how many times more often a crop is placed on an object of the rarest class
@@ -33,7 +33,7 @@ NO_CLASS = -100  # pads a batch; the loss passes over it
 
 
 @dataclass(frozen=True)
-class ClassifierRecipe:
+class ClassifierRecipe(Scheduled):
     backbone: str = "resnet18.tv_in1k"
     strides: tuple[int, ...] = (4, 8, 16)
     width: int = 128
@@ -46,9 +46,6 @@ class ClassifierRecipe:
     augmentation: Augmentation = Augmentation(
         zoom=0.15, stretch=0.1, rotate=True, gain=0.3, tone=0.3, tint=0.1, focus=1.0
     )
-
-    def lasting(self, steps: int) -> Self:
-        return replace(self, schedule=replace(self.schedule, steps=steps))
 
 
 class ClassNet(nn.Module):

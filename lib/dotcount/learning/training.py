@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,16 @@ class Schedule:
     settling: float = 0.2  # batches, per training step, over which the final batch-norm statistics are measured
     fixed_statistics: float = 0.0  # the last share of the steps, which train with those statistics and not the batch's
     gradient_limit: float = 1.0  # the gradient is shortened to this norm
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A recipe that has a schedule."""
+
+    schedule: Schedule
+
+    def lasting(self, steps: int) -> Self:
+        return replace(self, schedule=replace(self.schedule, steps=steps))
 
 
 def train(network: nn.Module, step: Step, schedule: Schedule, seconds: float = math.inf) -> Curve:
