@@ -4,12 +4,16 @@ import sys
 from functools import partial
 
 import pytest
+import torch
 from dotcount import adscnet
 from dotcount.adscnet import self_correction
 from dotcount.counter import folder
+from dotcount.crowd import network as crowd_network
 from dotcount.detector import network
-from dotcount.experiments import CrowdRun
+from dotcount.errors import InputError
+from dotcount.experiments import CrowdRun, ObjectRun
 from dotcount.experiments.code_digest import code_digest
+from dotcount.experiments.network_methods import OurDetector
 from dotcount.experiments.notebook_cells import run_experiment_cells
 
 from benchmarks import interfaces, methods
@@ -104,6 +108,21 @@ def test_a_run_reaches_the_librarys_loss(monkeypatch):
     before = run.code_digest()
     monkeypatch.setattr(self_correction, "LEAST_MASS", 1e-3)
     assert run.code_digest() != before
+
+
+def test_a_run_of_the_detector_does_not_follow_the_crowd_counter(monkeypatch):
+    run = ObjectRun("generated_objects", OurDetector(unaided=True))
+    before = run.code_digest()
+    monkeypatch.setattr(crowd_network, "DROPOUT", 0.5)
+    assert run.code_digest() == before
+    monkeypatch.setattr(network, "STRIDE", 3)
+    assert run.code_digest() != before
+
+
+def test_a_run_of_the_detector_refuses_a_fit_by_another_method(monkeypatch):
+    monkeypatch.setattr("dotcount.counter.fitting.choose_method", lambda *_: ("superpixel", "as a test"))
+    with pytest.raises(InputError, match="would not be the detector's"):
+        ObjectRun("generated_objects", OurDetector(unaided=True)).execute(torch.device("cpu"))
 
 
 @pytest.mark.parametrize(

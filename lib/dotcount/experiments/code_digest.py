@@ -31,8 +31,9 @@ CALLED_BY_TORCH = {"forward", "backward"}
 IGNORED_FIELDS = {"annotation", "returns", "type_comment", "ctx", "kind"}
 
 
-def code_digest(*roots: Any) -> str:
-    reach = _Reach()
+def code_digest(*roots: Any, without: tuple[str, ...] = ()) -> str:
+    """Modules whose names start with one of `without` are not followed."""
+    reach = _Reach(without)
     for root in roots:
         reach.follow(root)
     reach.follow_methods()
@@ -42,7 +43,8 @@ def code_digest(*roots: Any) -> str:
 class _Reach:
     """The functions and constants that can be reached. A method counts once any of that code uses its name."""
 
-    def __init__(self) -> None:
+    def __init__(self, without: tuple[str, ...]) -> None:
+        self.without = without
         self.pieces: set[str] = set()
         self.seen: dict[int, Any] = {}  # holds each object, so that its id is not used again
         self.names = set(CALLED_BY_TORCH)
@@ -75,9 +77,12 @@ class _Reach:
             for owner, name, value in used:
                 self._constant(f"{owner}.{name}", value)
 
+    def _counts(self, thing: type | FunctionType) -> bool:
+        return _is_tracked(thing) and not (thing.__module__ or "").startswith(self.without)
+
     def _class(self, kind: type) -> None:
         self._offer_methods(kind)
-        for base in filter(_is_tracked, kind.__mro__):
+        for base in filter(self._counts, kind.__mro__):
             self.pieces.add(f"{base.__name__}({[parent.__name__ for parent in base.__bases__]})")
             for name, value in vars(base).items():
                 if name.startswith("__"):
@@ -93,7 +98,7 @@ class _Reach:
         for argument in annotation if isinstance(annotation, list) else get_args(annotation):
             self._offer_methods(argument)
         for base in annotation.__mro__ if isinstance(annotation, type) else ():
-            if _is_tracked(base) and base not in self.classes:
+            if self._counts(base) and base not in self.classes:
                 self.classes.add(base)
                 for name, value in vars(base).items():
                     if _is_method(value) and not name.startswith("__"):
@@ -101,7 +106,7 @@ class _Reach:
                 self._offer_methods(list(inspect.get_annotations(base).values()))
 
     def _function(self, function: FunctionType) -> None:
-        if not _is_tracked(function):
+        if not self._counts(function):
             return
         self.pieces.add(_text_of(function.__code__))
         names = {name for code in _nested(function.__code__) for name in code.co_names}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from dotcount.data.sample import Sample, square_boxes
 from dotcount.detector.batches import Batches
 from dotcount.detector.outlines import fit_outlines, outline_boxes
 from dotcount.detector.recipe import DetectorRecipe
+from dotcount.errors import InputError
 from dotcount.learning.classifier import ClassifierRecipe
 from dotcount.learning.holdout import hold_out
 from dotcount.learning.thresholds import best_threshold
@@ -29,13 +31,16 @@ class OurDetector:
     recipe: DetectorRecipe = DetectorRecipe()
     unaided: bool = False  # as `dotcount.fit` with no options, which chooses the method and the object size itself
     class_recipe: ClassifierRecipe = ClassifierRecipe()  # for labels with several classes
+    unused_modules: ClassVar = ("dotcount.adscnet", "dotcount.counter.adscnet_model", "dotcount.crowd")
 
     def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
         method, given = ("auto", None) if self.unaided else ("detector", size)
         recipes = Recipes(self.recipe, self.class_recipe)
         counter = fit_samples(training, method=method, object_size=given, seed=seed, device=device, recipes=recipes)
         report = counter.report
-        chosen = {"method": counter.method, "object_size": report.object_size, "verdict": report.verdict}
+        if counter.method != "detector":
+            raise InputError(f"`fit` chose the method {counter.method}, so its score would not be the detector's")
+        chosen = {"object_size": report.object_size, "verdict": report.verdict}
         chosen |= {"held_out_error": report.count_error, **dict(zip(("range_low", "range_high"), report.error_range))}
         return lambda sample: {"": counter.predict(sample.image)}, chosen
 

@@ -52,6 +52,9 @@ class ObjectRun(Run):
         """Only a network, which is a method with a recipe, computes on a GPU."""
         return wanted if hasattr(self.method, "recipe") else torch.device("cpu")
 
+    def unused_modules(self) -> tuple[str, ...]:
+        return getattr(self.method, "unused_modules", ())
+
     def measure(self, data: Split, device: torch.device) -> Record:
         if data.object_size is None:
             raise InputError(f"{self.dataset} has no boxes to take the object size from; give its object_size")

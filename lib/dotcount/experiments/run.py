@@ -62,13 +62,18 @@ class Run(ABC):
         """Functions that it runs without naming them, as in another process. They count in its `code_digest`."""
         return ()
 
+    def unused_modules(self) -> tuple[str, ...]:
+        """Modules that its code names, on branches that it never takes. They do not count in its `code_digest`."""
+        return ()
+
     def settings_digest(self) -> str:
         """Only what differs from the defaults counts, so that a setting added later leaves records in place."""
         return _digest(as_plain(replace(self, seed=0), defaults=False))
 
     def code_digest(self) -> str:
         scenes = [draw_scene] if self.dataset in GENERATED else []
-        return code_digest(replace(self, dataset=""), type(self).measure, *scenes, *self.unnamed_code())
+        roots = [replace(self, dataset=""), type(self).measure, *scenes, *self.unnamed_code()]
+        return code_digest(*roots, without=self.unused_modules())
 
     def data_checksum(self) -> object:
         if isinstance(self.dataset, OwnData):

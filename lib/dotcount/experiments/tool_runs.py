@@ -17,6 +17,7 @@ from dotcount.data.metrics import match_points, point_f1
 from dotcount.data.sample import Sample
 from dotcount.detector.recipe import DetectorRecipe
 from dotcount.errors import InputError
+from dotcount.experiments.network_methods import OurDetector
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split, images_to_test_on
 from dotcount.learning.appearance import Appearance
@@ -70,6 +71,9 @@ class CorrectionRun(Run):
 
     def rough_seconds(self, device: torch.device) -> float:
         return 60 + 40 * (len(self.images) - 1)
+
+    def unused_modules(self) -> tuple[str, ...]:
+        return OurDetector.unused_modules
 
     def measure(self, data: Split, device: torch.device) -> Record:
         if data.object_size is None:
