@@ -33,9 +33,10 @@ class FasterRcnn:
             image_std=[1, 1, 1],
             rpn_anchor_generator=rpn.AnchorGenerator((sizes,), ((0.5, 1.0, 2.0) if varied else (1.0,),)),
             rpn_fg_iou_thresh=0.5,
+            rpn_pre_nms_top_n_train=400,  # of a small crop's anchors; suppressing all takes a quarter of a step
             rpn_post_nms_top_n_train=64,
             box_roi_pool=MultiScaleRoIAlign(["0"], 5, 1),
-            box_head=faster_rcnn.TwoMLPHead(_Features.out_channels * 25, 256),
+            box_head=_InFastPrecision(faster_rcnn.TwoMLPHead(_Features.out_channels * 25, 256)),
             box_predictor=faster_rcnn.FastRCNNPredictor(256, 2),
             box_batch_size_per_image=48,
             box_positive_fraction=0.4,
@@ -73,9 +74,15 @@ class FasterRcnn:
         self.network.transform.min_size, self.network.transform.max_size = (min(image.shape[1:]),), max(image.shape[1:])
 
 
-class _Features(nn.Module):
-    """The backbone in the fast precision, and its output in the fp32 that torchvision's box code needs."""
+class _InFastPrecision(nn.Sequential):
+    """Its output is in the fp32 that torchvision's box code needs."""
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        with mixed_precision(inputs.device):
+            return super().forward(inputs).float()
+
+
+class _Features(nn.Module):
     out_channels = 128
 
     def __init__(self) -> None:
