@@ -13,6 +13,7 @@ from dotcount.counter import fitting
 from dotcount.counter.choosing import choose_method
 from dotcount.counter.stages import Recipes
 from dotcount.counter.validation import has_learnt
+from dotcount.data.metrics import spacing
 from dotcount.data.sample import Sample
 from dotcount.data.scenes import CROWD, OBJECTS, Scene, draw_scene, save_scenes
 from dotcount.detector.recipe import DetectorRecipe
@@ -112,6 +113,12 @@ def test_the_right_count_in_the_wrong_places_is_a_guess_however_dense(seed, dots
 def test_auto_takes_clumps_in_a_sparse_scene_for_separate_objects():
     clumps = [(x + dx, y + dy) for x in (30, 95, 160) for y in (30, 95, 160) for dx, dy in ((0, 0), (4, 0), (0, 4))]
     assert choose_method([replace(draw_scene(OBJECTS, 100), points=np.array(clumps))], 10, 0, CPU)[0] == "detector"
+
+
+def test_auto_takes_no_objects_for_a_crowd_just_because_they_are_faint():
+    faint = draw_scene(Scene(objects=(70, 80), contrast=-1), 0)
+    assert np.median(spacing(faint.points, 5)) < 2 * 16
+    assert choose_method([faint], 16, 0, CPU)[0] == "detector"
 
 
 def test_auto_takes_an_unresolvable_crowd_for_a_density():
