@@ -30,6 +30,7 @@ from dotcount.learning.tiling import find_in
 from dotcount.learning.training import Schedule, train
 
 PRUNING_CROPS = 48
+STEM = ("conv1", "bn1")  # it has the largest map and the least to learn, so it keeps its pretrained weights
 FORMAT_1_NETWORK = {"stage_widths": (), "border_px": 0}  # its recipes do not name these
 LOWEST_THRESHOLD = 0.1
 SURE_SCORE = 0.45  # only detections above this are evidence of another magnification
@@ -96,6 +97,9 @@ class Detector(Model):
         self.gauge = None  # it read the earlier features
 
     def _train(self, batches: Batches, schedule: Schedule, deadline: float) -> None:
+        for name, layer in self.network.backbone.named_children():
+            layer.requires_grad_(not (self.recipe.pretrained and name in STEM))
+
         def step(progress: float) -> dict[str, Tensor]:
             crops, outlines = batches.draw()
             return {"loss": centre_loss(forward(self.network, crops), outlines, self.working_size)}

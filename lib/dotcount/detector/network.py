@@ -79,7 +79,7 @@ def centre_loss(output: Tensor, outlines: Sequence[np.ndarray], size: float) -> 
 
     density = _bell(dy / _density_spread(size)).mT @ _bell(dx / _density_spread(size))
     return (
-        10 * F.binary_cross_entropy_with_logits(output[:, HEAT], heat)
+        20 * F.binary_cross_entropy_with_logits(output[:, HEAT], heat)
         + 3 * (misfit * weight).sum() / weight.sum().clamp(min=1)
         + 5 * F.mse_loss(output[:, DENSITY], density)
     )
