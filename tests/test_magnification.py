@@ -95,3 +95,12 @@ def test_another_field_of_the_same_proportions_is_not_taken_for_a_resized_one(tr
     for seed in range(3):
         scene = draw_scene(replace(OBJECTS, side=side, objects=(objects, objects)), seed)
         assert trained_longer.predict(scene.image).magnification == 1
+
+
+@pytest.mark.parametrize("zoom", [0.5, 0.7, 1.5])
+def test_an_oblong_copy_gets_its_magnification_and_a_crop_of_its_proportions_keeps_its_count(trained_longer, zoom):
+    oblong = dotcount.Counter(trained_longer.model, replace(trained_longer.report, image_sides=[150, 200]))
+    assert oblong.predict(SCENE.cut(0, 0, 200, 150).zoomed(zoom).image).magnification == zoom
+    crop = SCENE.cut(0, 0, round(200 * zoom), round(150 * zoom)).image
+    as_it_is = oblong.predict(crop, object_size=oblong.report.object_size)
+    assert oblong.predict(crop).count == pytest.approx(as_it_is.count, rel=0.03)

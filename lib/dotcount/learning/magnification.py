@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from PIL import Image
 
 from dotcount.formats.levels import Levels
 from dotcount.formats.pixels import LazyRaster, Raster, cropped, shown
-from dotcount.learning.model import Found, Model
+from dotcount.learning.model import Found, Model, ScaleReading
 from dotcount.learning.tiling import Area, find_all
 
 LEAST, MOST = 0.5, 2.0  # the magnifications that are searched
@@ -19,7 +20,8 @@ SETTLED = 0.06  # the search ends at a step smaller than this, in log magnificat
 MOST_STEPS = 3
 RESIZED_BY = (1.15, 4)  # the least and most, either way, by which an image is taken to have been resized
 LEAST_LEANING = 0.2  # how far its reading must go toward that of a resized image, as a share of the way
-MOST_MISREADING = 0.45  # in log magnification
+MOST_MISREADING = 0.45  # in log magnification; more after a large change, whose blur misleads the gauge
+LEAST_GAIN = 1.5  # this many times the sure detections, once resized back, outweigh an unusual reading
 PROBE_PX = 2048  # a larger image is searched on a square of this side
 FILTER_REACH = 2  # of bicubic resampling, in pixels
 
@@ -69,7 +71,7 @@ def count_at_best(model: Model, view: View, region: Area | None, training_sides:
         return as_it_is
     probe = _probe(view, as_it_is.found.points)
     count_probe = partial(count_at, model, probe, region if probe is view else None)
-    counted = _if_resized(model, count_probe, reading.log_magnification, view.picture.shape[:2], training_sides)
+    counted = _if_resized(model, count_probe, reading, view.picture.shape[:2], training_sides)
     counted = counted or _searched(model, count_probe, reading.log_magnification)
     if counted is None:
         return as_it_is
@@ -85,8 +87,7 @@ def _searched(model: Model, count: Callable[[float], Counted], estimate: float) 
     for _ in range(MOST_STEPS):  # a reading falls short on an unfamiliar scene, so the resized image is read again
         magnification = round(math.exp(_within_range(estimate)), 2)
         counted = count(magnification)
-        tried, reading = math.log(magnification), counted.found.scale
-        assert reading is not None
+        tried, reading = math.log(magnification), cast(ScaleReading, counted.found.scale)
         estimate = tried + reading.log_magnification
         if abs(_within_range(estimate) - tried) < SETTLED:
             break
@@ -99,7 +100,11 @@ def _searched(model: Model, count: Callable[[float], Counted], estimate: float) 
 
 
 def _if_resized(
-    model: Model, count: Callable[[float], Counted], reading: float, sides: Sequence[int], training_sides: Sequence[int]
+    model: Model,
+    count: Callable[[float], Counted],
+    first: ScaleReading,
+    sides: Sequence[int],
+    training_sides: Sequence[int],
 ) -> Counted | None:
     """An image of the training images' proportions mostly shows their field with more or fewer pixels.
 
@@ -109,19 +114,17 @@ def _if_resized(
     if not training_sides:
         return None
     short, long = sorted(sides)
-    factor = long / training_sides[1]
+    factor, reading = long / training_sides[1], first.log_magnification
     if abs(factor * training_sides[0] - short) > 1 or not RESIZED_BY[0] <= max(factor, 1 / factor) <= RESIZED_BY[1]:
         return None
     if reading / math.log(factor) < LEAST_LEANING / 2:  # not worth a second pass; the gauge may read half of a change
         return None
     counted = count(round(factor, 3))
-    again = counted.found.scale
-    assert again is not None
+    again = cast(ScaleReading, counted.found.scale)
     leans_enough = abs(reading) > LEAST_LEANING * abs(reading - again.log_magnification)
-    if short != long and model.is_unusual(reading, objects=math.inf):  # only squares share proportions by chance
-        agrees = abs(again.log_magnification) < MOST_MISREADING
-    else:
-        agrees = not model.is_unusual(again.log_magnification, again.objects)
+    agrees = not model.is_unusual(again.log_magnification, again.objects)
+    if short != long and again.objects > LEAST_GAIN * first.objects:  # only squares share proportions by chance
+        agrees = abs(again.log_magnification) < max(MOST_MISREADING, abs(math.log(factor)))
     return replace(counted, note=_magnified(factor)) if again.objects and leans_enough and agrees else None
 
 
