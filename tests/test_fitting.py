@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from dotcount import cli
-from dotcount.counter import fitting
+from dotcount.counter import choosing, fitting
 from dotcount.counter.choosing import choose_method
 from dotcount.counter.stages import Recipes
 from dotcount.counter.validation import has_learnt
@@ -51,6 +51,7 @@ def test_a_slow_machine_fits_the_same_model(scenes, monkeypatch):
 
 def test_too_little_time_decides_no_method_and_gives_no_model(monkeypatch, refused, capsys):
     packed = [draw_scene(Scene(objects=(70, 70)), seed) for seed in range(2)]
+    monkeypatch.setattr(choosing, "TOUCHING_IN_OBJECT_SIZES", 2)  # so that it takes a trial to decide
     slow_down(monkeypatch)
     with refused("(?s)learnt nothing.*too little time"):
         fit(packed, minutes=0.5)
