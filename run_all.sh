@@ -55,15 +55,28 @@ if [[ -n $scale ]]; then
 fi
 
 executed=results/.executed
-rm -rf "$executed" && mkdir -p "$executed"
+rm -rf "$executed"
+
+# Executes a notebook into the folder named, and has it show that scale's results if it trains none.
+execute() {
+  local notebook=$1 shown=$2 parameters=()
+  local copy=$executed/$shown/$(basename "$notebook")
+  mkdir -p "$executed/$shown"
+  if [[ -n $scale ]] && grep -q '"scale = ' "$notebook"; then parameters=(-p scale "$scale"); fi
+  DOTCOUNT_SHOW=$shown TQDM_DISABLE=1 python -m papermill "$notebook" "$copy" ${parameters[@]+"${parameters[@]}"} \
+    --no-progress-bar --log-level ERROR --stderr-file /dev/fd/3 3> >(cat >&2) ||
+    { echo "run_all.sh: $notebook failed; its output so far is in $copy" >&2 && exit 1; }
+}
+
 for notebook in notebooks/[0-9]*.ipynb; do
   name=$(basename "$notebook")
   echo "== $name"
-  parameters=()
-  if [[ -n $scale ]] && grep -q '"scale = ' "$notebook"; then parameters=(-p scale "$scale"); fi
-  TQDM_DISABLE=1 python -m papermill "$notebook" "$executed/$name" ${parameters[@]+"${parameters[@]}"} \
-    --no-progress-bar --log-level ERROR --stderr-file /dev/fd/3 3> >(cat >&2) ||
-    { echo "run_all.sh: $notebook failed; its output so far is in $executed/$name" >&2 && exit 1; }
+  if [[ -z $scale && -e results/cpu/notebooks/$name && -e results/full/notebooks/$name ]]; then
+    execute "$notebook" cpu
+    execute "$notebook" full
+  else
+    execute "$notebook" ''
+  fi
 done
 python -m dotcount.experiments.pages "$executed" $scale
 rm -rf "$executed"

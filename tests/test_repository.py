@@ -1,11 +1,13 @@
 import ast
 import json
+import os
 import re
 import shlex
 import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -73,7 +75,12 @@ def test_notebooks_are_saved_without_outputs():
 
 @pytest.fixture(scope="module")
 def studies():
-    return defined_studies(None)
+    """Every study, at each scale that has results."""
+    shown = {}
+    for scale in ("cpu", "full"):
+        with patch.dict(os.environ, DOTCOUNT_SHOW=scale):
+            shown |= {(name, study.scale): study for name, study in defined_studies(None).items()}
+    return shown
 
 
 def test_committed_tables_are_what_the_records_give(studies):
@@ -91,7 +98,7 @@ def test_every_committed_record_is_shown_and_was_made_by_committed_code(studies)
 
 
 def test_the_index_and_the_manual_show_what_the_pages_do():
-    rendered = pages.best_pages(ROOT / "results")
+    rendered = pages.rendered_pages(ROOT / "results")
     assert (ROOT / "results/README.md").read_text() == index.index_text(rendered)
     for page in PAGES:
         assert index.fill_in_excerpts(page.read_text(), rendered) == page.read_text(), page.name

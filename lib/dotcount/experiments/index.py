@@ -21,7 +21,8 @@ distinguishable**. No verdict is given under three seeds. Where the paper's gap 
 compatible with the paper's, even if it cannot confirm it. No interval is widened for the number of claims.
 
 MAE is the mean absolute error of an image's count, and RMSE its root mean square. At the `cpu` scale the crowd networks
-have a frozen backbone and a narrow decoder, so a verdict speaks of those networks and not of the paper's.
+have a frozen backbone and a narrow decoder, so a verdict speaks of those networks and not of the paper's. Where a table
+was measured at both scales, the one with more seeds comes first, and the summary above counts its verdicts.
 [Reproducing](../docs/reproducing.md) explains the scales. `run_all.sh` writes this page.
 """
 
@@ -77,15 +78,24 @@ def facts_of(cell: Any, name: str) -> Iterator[Any]:
 
 
 def index_text(pages: Sequence[Page]) -> str:
-    """A summary of each subject's claims, then each page's answer, table and verdicts."""
+    """A summary of each subject's claims, then each page's answer, table and verdicts.
+
+    A notebook with a page at both scales has its more complete one first, and only that one counts in the summary.
+    """
     subjects = [(subject, list(own)) for subject, own in groupby(pages, key=lambda page: page.subject)]
-    summaries = [f"**{subject}.** {_summary(own)}" for subject, own in subjects if any(page.claims for page in own)]
+    leading = [next(own) for _, own in groupby(pages, key=lambda page: page.name)]
+    summaries = [
+        f"**{subject}.** {_summary([page for page in own if page in leading])}"
+        for subject, own in subjects
+        if any(page.claims for page in own)
+    ]
     parts = ["# Results", *summaries, HOW_TO_READ]
     for subject, own in sorted(subjects, key=lambda pair: not any(page.claims for page in pair[1])):
         parts.append(f"## {subject}")
         for page in own:
             source, link = page.notebook.metadata["dotcount"].get("source"), f"{page.folder}/{page.name}"
-            parts.append(f"### {source}: {page.title}" if source else f"### {page.title}")
+            heading = f"### {source}: {page.title}" if source else f"### {page.title}"
+            parts.append(heading if page in leading else f"#### At the `{page.scale}` scale")
             parts.append(f"{page.answer} [Page]({link}.html), [notebook]({link}.ipynb).".strip())
             parts += [
                 page.tagged("table"),

@@ -57,19 +57,18 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
     _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
 
 
-def best_pages(results: Path) -> list[Page]:
-    """The most complete page of each notebook."""
-    best: dict[str, Page] = {}
-    for path in [*results.glob("cpu/notebooks/*.ipynb"), *results.glob("full/notebooks/*.ipynb")]:
-        page = Page(path.stem, nbformat.read(path, as_version=4), folder=path.parent.relative_to(results).as_posix())
-        if page.name not in best or page.completeness >= best[page.name].completeness:
-            best[page.name] = page
-    return [best[name] for name in sorted(best)]
+def rendered_pages(results: Path) -> list[Page]:
+    """Each notebook's pages: that of the `full` scale first, unless that of the `cpu` scale is more complete."""
+    pages = [
+        Page(path.stem, nbformat.read(path, as_version=4), folder=path.parent.relative_to(results).as_posix())
+        for path in [*results.glob("full/notebooks/*.ipynb"), *results.glob("cpu/notebooks/*.ipynb")]
+    ]
+    return sorted(pages, key=lambda page: (page.name, -page.completeness))
 
 
 def write_index(results: Path) -> None:
     """The index, and the excerpts that the README and the manual show."""
-    pages = best_pages(results)
+    pages = rendered_pages(results)
     write_text(results / "README.md", text := index_text(pages))
     _write_html(results / "index.html", "Results", markdown2html_mistune(text))
     for manual_page in [results.parent / "README.md", *results.parent.glob("docs/*.md")]:
@@ -84,7 +83,7 @@ def _write_html(path: Path, title: str, body: str) -> None:
 
 if __name__ == "__main__":
     is_demo = sys.argv[2:] == ["demo"]
-    for executed in sorted(Path(sys.argv[1]).glob("*.ipynb")):
+    for executed in sorted(Path(sys.argv[1]).rglob("*.ipynb")):
         publish(executed, REPOSITORY / "results", "demo" if is_demo else "full")
     if not is_demo:
         write_index(REPOSITORY / "results")

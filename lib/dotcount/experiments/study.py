@@ -1,5 +1,6 @@
 """A study: the rows that a notebook defines, their table, and the claims that they settle."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -54,8 +55,7 @@ class Study:
         self.name, self.trains, self.seeds = name, scale is not None, seeds
         self.metrics, self.stand_in = metrics, stand_in
         self.results = Path(results or REPOSITORY / "results")
-        full_is_best = self._completeness("full") >= max(self._completeness("cpu"), 1)
-        self.scale = scale or ("full" if full_is_best else "cpu")
+        self.scale = scale or self._scale_to_show()
         if same_on_cpu and self.scale == "cpu":
             self.scale = "full"
         self.data = data or ("generated_crowds" if self.scale == "demo" else "shanghaitech_a")
@@ -211,6 +211,12 @@ class Study:
     def verdicts(self) -> Shown:
         """Every claim so far. A gap is counted in its claim's favour."""
         return table_of(self.claims.values())
+
+    def _scale_to_show(self) -> str:
+        """That named by $DOTCOUNT_SHOW if it has results, or else the most complete."""
+        if (wanted := os.environ.get("DOTCOUNT_SHOW")) and self._completeness(wanted):
+            return wanted
+        return "full" if self._completeness("full") >= max(self._completeness("cpu"), 1) else "cpu"
 
     def _completeness(self, scale: str) -> int:
         path = self.results / scale / "tables" / f"{self.name}.csv"
