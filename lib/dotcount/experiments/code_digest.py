@@ -22,13 +22,13 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from dotcount.learning.settings import as_plain, parts_of
+from dotcount.learning.settings import as_plain, is_routine, parts_of
 
 # These decide where and how fast a run computes and what it prints, which a record states for itself.
 IGNORED_MODULES = ("dotcount.errors", "dotcount.files", "dotcount.learning.devices", "dotcount.experiments.run")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 CALLED_BY_TORCH = {"forward", "backward"}
-IGNORED_FIELDS = {"annotation", "returns", "type_comment", "ctx", "kind"}
+IGNORED_FIELDS = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 
 
 def code_digest(*roots: Any, without: tuple[str, ...] = ()) -> str:
@@ -68,7 +68,7 @@ class _Reach:
             self.follow(value.__wrapped__)
         elif isinstance(value, FunctionType):
             self._function(value)
-        elif not inspect.isroutine(value):
+        elif not is_routine(value):
             self.follow([type(value), parts_of(value)])
 
     def follow_methods(self) -> None:
@@ -150,7 +150,9 @@ def _is_method(value: Any) -> bool:
 
 
 def _is_generated(method: FunctionType) -> bool:
-    """Whether it was written by `dataclass` or the like, and so differs between versions of Python."""
+    """Whether it was written by `dataclass` or the compiler, and so differs between versions of Python."""
+    if method.__name__ == "__annotate__":
+        return True
     return not _is_tracked(method) or inspect.unwrap(method).__code__.co_qualname != method.__qualname__
 
 

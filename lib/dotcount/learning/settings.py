@@ -36,7 +36,7 @@ def as_plain(value: Any, *, defaults: bool = True) -> Any:
     if isinstance(value, np.ndarray | torch.Tensor):
         numbers = torch.as_tensor(value).tolist()
         return numbers if np.size(numbers) <= 16 else hashlib.sha256(repr(numbers).encode()).hexdigest()[:16]
-    if inspect.isroutine(value) or inspect.isclass(value):
+    if is_routine(value) or inspect.isclass(value):
         return value.__name__
     name = {"kind": type(value).__name__}
     return name | {
@@ -56,6 +56,11 @@ def from_plain(kind: type[T], plain: dict[str, Any]) -> T:
         elif field.name in values and get_origin(hint) is tuple:
             values[field.name] = tuple(values[field.name])
     return kind(**values)
+
+
+def is_routine(value: Any) -> bool:
+    """A function or method. `inspect` takes a `partial` for one too, but that has no name, and holds settings."""
+    return inspect.isroutine(value) and not isinstance(value, partial)
 
 
 def parts_of(value: Any) -> dict[str, Any]:
