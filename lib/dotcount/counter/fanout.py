@@ -8,21 +8,18 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from dotcount.errors import InputError, first_few, say
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 30
 POLL_SECONDS = 1  # how often to look for workers that have come or gone
 
 
-def fan_out(
+def fan_out[Item, Answer](
     work: Callable[[Item], Answer],
     items: Sequence[Item],
     scheduler: str | None = None,
@@ -38,7 +35,7 @@ def fan_out(
         yield from ((item, work(item)) for item in items if go_on())
 
 
-def _on_threads(
+def _on_threads[Item, Answer](
     work: Callable[[Item], Answer], items: Sequence[Item], threads: int
 ) -> Generator[tuple[Item, Answer], None, None]:
     """Several items at once with fewer cores each, since decoding and drawing an image use only one."""
@@ -59,7 +56,7 @@ def _on_threads(
         torch.set_num_threads(cores)
 
 
-def _on_dask(
+def _on_dask[Item, Answer](
     work: Callable[[Item], Answer], items: Sequence[Item], scheduler: str, go_on: Callable[[], bool]
 ) -> Generator[tuple[Item, Answer], None, None]:
     if not items:

@@ -3,14 +3,13 @@
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from dotcount.errors import InputError
 
-Network = TypeVar("Network", bound=nn.Module)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -58,7 +57,7 @@ def calibrate_batch_norm(backbone: nn.Module, images: Tensor) -> None:
         images = layer(images)
 
 
-def streamlined(network: Network, dtype: torch.dtype) -> Network:
+def streamlined[Network: nn.Module](network: Network, dtype: torch.dtype) -> Network:
     """A copy of a trained network that predicts faster: each batch norm is merged into the convolution before it."""
     network = copy.deepcopy(network)
     for parent in list(network.modules()):

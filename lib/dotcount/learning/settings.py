@@ -5,12 +5,10 @@ import inspect
 import os
 from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 import torch
-
-T = TypeVar("T")
 
 
 def as_plain(value: Any, *, defaults: bool = True) -> Any:
@@ -46,7 +44,7 @@ def as_plain(value: Any, *, defaults: bool = True) -> Any:
     }
 
 
-def from_plain(kind: type[T], plain: dict[str, Any]) -> T:
+def from_plain[T](kind: type[T], plain: dict[str, Any]) -> T:
     """The inverse of `dataclasses.asdict` after a trip through JSON. A setting that is absent takes its default."""
     hints, values = get_type_hints(kind), dict(plain)
     for field in fields(kind):  # type: ignore[arg-type]
