@@ -10,7 +10,7 @@ from torch import Tensor
 from dotcount.errors import InputError
 from dotcount.learning.devices import to_device
 
-Points = Tensor | np.ndarray  # [K,2], x and y
+type Points = Tensor | np.ndarray  # [K,2], x and y
 START_VARIANCE = 0.5  # in cells squared
 FAINTEST_LOG = -30.0  # a Gaussian's tails are cut here: smaller values multiply into denormals, on which a CPU crawls
 
