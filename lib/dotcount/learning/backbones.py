@@ -1,6 +1,7 @@
 """ImageNet backbones by timm name, cut off at the layers that are used."""
 
 import copy
+import os
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, cast
@@ -11,6 +12,11 @@ from torch import Tensor, nn
 from dotcount.errors import InputError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LONGEST_HUB_WAIT_SECONDS = 86_400
+
+# Behind a mirror of the hub this is often set to decades, on which its client (httpcore2 2.19) fails to connect.
+if float(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > LONGEST_HUB_WAIT_SECONDS:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_HUB_WAIT_SECONDS)
 
 
 def make_backbone(name: str, strides: Sequence[int], pretrained: bool) -> tuple[nn.Module, list[int]]:
