@@ -15,6 +15,7 @@ from dotcount.experiments import CrowdRun, ObjectRun
 from dotcount.experiments.code_digest import code_digest
 from dotcount.experiments.network_methods import OurDetector
 from dotcount.experiments.notebook_cells import run_experiment_cells
+from dotcount.learning.settings import as_plain
 
 from benchmarks import interfaces, methods
 from benchmarks.speed import SpeedRun
@@ -89,6 +90,14 @@ def test_moving_rewording_and_code_that_is_not_reached_do_not(digest_of, old, ne
     assert digest_of(SOURCE.replace(old, new)) == digest_of(SOURCE)
 
 
+def test_every_version_of_python_gives_the_same_digest(digest_of):
+    """Or a new one would outdate every record. Annotated fields and imports are what versions have differed in."""
+    source = SOURCE.replace("_FLOOR =", "_FLOOR: float =").replace(
+        "    return WEIGHT", "    import os\n    return WEIGHT"
+    )
+    assert digest_of(source) == "38cc14d39d"
+
+
 def test_a_notebook_cell_counts_as_a_file_does(digest_of, write):
     path = write("a.ipynb", json.dumps({"cells": [{"metadata": {"tags": ["experiment"]}, "source": [SOURCE]}]}))
     assert code_digest(run_experiment_cells(path, {})["Loss"]()) == digest_of(SOURCE)
@@ -101,6 +110,7 @@ def test_functions_without_source_closures_and_partials_are_told_apart():
     functions = [eval("lambda x: x + 1"), eval("lambda x: x - 1"), times(1), times(2), partial(times, 1), lambda x: -x]
     assert len({code_digest(function) for function in functions[:4] + functions[5:]}) == 5
     assert code_digest(functions[4]) != code_digest(partial(pow, 1))
+    assert as_plain(partial(round, ndigits=1)) != as_plain(partial(round, ndigits=2))
 
 
 def test_a_run_reaches_the_librarys_loss(monkeypatch):

@@ -28,7 +28,7 @@ from dotcount.learning.settings import as_plain, is_routine, parts_of
 IGNORED_MODULES = ("dotcount.errors", "dotcount.files", "dotcount.learning.devices", "dotcount.experiments.run")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 CALLED_BY_TORCH = {"forward", "backward"}
-IGNORED_FIELDS = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
+IGNORED_FIELDS = {"annotation", "returns", "type_comment", "type_params", "is_lazy", "ctx", "kind"}
 
 
 def code_digest(*roots: Any, without: tuple[str, ...] = ()) -> str:
