@@ -1,6 +1,7 @@
 """Publishing executed notebooks as pages: `python -m dotcount.experiments.pages FOLDER [demo]`.
 
-A page is the notebook itself and an HTML copy without its code. It goes into the folder of the scale that it shows.
+A page is the notebook itself and an HTML copy, which for an experiment leaves out the code. It goes into the folder of
+the scale that it shows.
 """
 
 import os
@@ -18,10 +19,11 @@ from dotcount.files import write_text
 
 STYLE = """
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; font: 16px/1.5 system-ui, sans-serif; color: #222 }
-table { border-collapse: collapse; margin: 1rem 0; display: block; overflow-x: auto; font-size: 14px }
-th, td { padding: 0.25rem 0.7rem; border-bottom: 1px solid #ddd; text-align: left }
+table { border: none; border-collapse: collapse; margin: 1rem 0; display: block; overflow-x: auto; font-size: 14px }
+th, td { padding: 0.25rem 0.7rem; border: none; border-bottom: 1px solid #ddd; text-align: left }
 img { max-width: 100%; height: auto }
 pre { overflow-x: auto }
+.input_area { background: #f5f5f5; padding: 0 0.7rem; font-size: 14px }
 .anchor-link { display: none }
 """
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -53,7 +55,8 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
     target = results / (page.scale or default_scale) / "notebooks" / executed.name
     write_text(target, nbformat.writes(notebook))
     notebook.cells = [cell for cell in notebook.cells if not any(facts_of(cell, "answer"))]  # it is at the top
-    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
+    left_out = {"exclude_input": bool(page.answer), "exclude_input_prompt": True, "exclude_output_prompt": True}
+    exporter = HTMLExporter(template_name="basic", **left_out)
     _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
 
 
