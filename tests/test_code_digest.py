@@ -1,5 +1,8 @@
 import importlib
 import json
+import os
+import shutil
+import subprocess
 import sys
 from functools import partial
 
@@ -9,12 +12,14 @@ from dotcount import adscnet
 from dotcount.adscnet import self_correction
 from dotcount.counter import folder
 from dotcount.crowd import network as crowd_network
+from dotcount.data.datasets import REPOSITORY
 from dotcount.detector import network
 from dotcount.errors import InputError
 from dotcount.experiments import CrowdRun, ObjectRun
 from dotcount.experiments.code_digest import code_digest
 from dotcount.experiments.network_methods import OurDetector
 from dotcount.experiments.notebook_cells import run_experiment_cells
+from dotcount.experiments.study import defined_studies
 from dotcount.learning.settings import as_plain
 
 from benchmarks import interfaces, methods
@@ -148,3 +153,11 @@ def test_a_benchmark_follows_the_code_that_it_runs_without_naming_it(benchmark, 
     before = run.code_digest()
     monkeypatch.setattr(module, constant, 3)
     assert run.code_digest() != before
+
+
+def test_the_place_of_the_checkout_does_not_count(tmp_path):
+    shutil.copytree(REPOSITORY / "lib", tmp_path / "lib")
+    code = "from dotcount.experiments import code_digest as c, study; print(c.code_digest(study.defined_studies))"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "lib")}
+    elsewhere = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert elsewhere.strip() == code_digest(defined_studies)

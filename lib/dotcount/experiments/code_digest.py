@@ -22,6 +22,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
+from dotcount.data.datasets import REPOSITORY
 from dotcount.learning.settings import as_plain, is_routine, parts_of
 
 # These decide where and how fast a run computes and what it prints, which a record states for itself.
@@ -131,7 +132,7 @@ class _Reach:
             value = [numbers.real.tolist(), numbers.imag.tolist()]
         elif callable(value) and hasattr(value, "__name__"):
             value = value.__name__
-        elif isinstance(value, ModuleType) or _is_method(value):
+        elif isinstance(value, ModuleType) or _is_method(value) or value is REPOSITORY:
             return
         self.pieces.add(f"{name} = {json.dumps(as_plain(value, defaults=False), sort_keys=True)}")
 
