@@ -1,3 +1,4 @@
+import ast
 import importlib
 import json
 import os
@@ -20,6 +21,7 @@ from dotcount.experiments.code_digest import code_digest
 from dotcount.experiments.network_methods import OurDetector
 from dotcount.experiments.notebook_cells import run_experiment_cells
 from dotcount.experiments.study import defined_studies
+from dotcount.experiments.syntax_text import syntax_text
 from dotcount.learning.settings import as_plain
 
 from benchmarks import interfaces, methods
@@ -95,12 +97,39 @@ def test_moving_rewording_and_code_that_is_not_reached_do_not(digest_of, old, ne
     assert digest_of(SOURCE.replace(old, new)) == digest_of(SOURCE)
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("a = x + 1; return a * a", "total = x + 1; return total * total", True),
+        ("a = [a for a in x]; return [a for a in a]", "b = [c for c in x]; return [d for d in b]", True),
+        ("a = 1; return lambda: a", "b = 1; return lambda: b", True),
+        ("[a := n for n in x]; return a", "[b := n for n in x]; return b", True),
+        ("a, b = x; return a - b", "b, a = x; return a - b", False),
+        ("a = 1; return a", "b = 1; return a", False),
+        ("a = 1; return [a for a in x]", "a = 1; return [a for b in x]", False),
+        ("return [a for a in a]", "return [b for b in b]", False),
+        ("a = 1; return lambda a: a", "b = 1; return lambda a: b", False),
+        ("a = 1; return lambda c=a: c", "b = 1; return lambda c=a: c", False),
+        ("x = 1; return x, y", "y = 1; return y, y", False),
+        ("global a; a = 1", "global a; b = 1", False),
+        (
+            "a = b = 0\n def g(): nonlocal a; a = 1\n return a",
+            "b = a = 0\n def g(): nonlocal a; a = 1\n return b",
+            False,
+        ),
+    ],
+)
+def test_a_variables_name_counts_only_where_it_changes_the_meaning(one, other, same):
+    texts = [syntax_text(ast.parse(f"def f(x, y):\n {body}").body[0]) for body in (one, other)]
+    assert (texts[0] == texts[1]) == same
+
+
 def test_every_version_of_python_gives_the_same_digest(digest_of):
     """Or a new one would outdate every record. Annotated fields and imports are what versions have differed in."""
     source = SOURCE.replace("_FLOOR =", "_FLOOR: float =").replace(
         "    return WEIGHT", "    import os\n    return WEIGHT"
     )
-    assert digest_of(source) == "38cc14d39d"
+    assert digest_of(source) == "71635f6de3"
 
 
 def test_a_notebook_cell_counts_as_a_file_does(digest_of, write):

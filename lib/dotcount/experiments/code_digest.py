@@ -2,7 +2,7 @@
 
 It starts from the run's own objects, wherever they were defined, and follows every name that their code uses, through
 this library, the notebook and the reader's modules, but not into other installed packages. Comments, docstrings,
-annotations, error messages, formatting and the file that code stands in do not count.
+annotations, error messages, local variables' names, formatting and the file that code stands in do not count.
 """
 
 import ast
@@ -23,13 +23,13 @@ import numpy as np
 import torch
 
 from dotcount.data.datasets import REPOSITORY
+from dotcount.experiments.syntax_text import syntax_text
 from dotcount.learning.settings import as_plain, is_routine, parts_of
 
 # These decide where and how fast a run computes and what it prints, which a record states for itself.
 IGNORED_MODULES = ("dotcount.errors", "dotcount.files", "dotcount.learning.devices", "dotcount.experiments.run")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 CALLED_BY_TORCH = {"forward", "backward"}
-IGNORED_FIELDS = {"annotation", "returns", "type_comment", "type_params", "is_lazy", "ctx", "kind"}
 
 
 def code_digest(*roots: Any, without: tuple[str, ...] = ()) -> str:
@@ -188,19 +188,5 @@ def _parsed(source: str, file: str) -> tuple[dict[int, str], set[CodeType]]:
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            definitions[line] = definitions.get(line, "") + _dump(node)
+            definitions[line] = definitions.get(line, "") + syntax_text(node)
     return definitions, set(_nested(compile(source, file, "exec", dont_inherit=True)))
-
-
-def _dump(node: Any) -> str:
-    match node:
-        case ast.Expr(ast.Constant() | ast.Call(ast.Name("say" | "print"))) | ast.ImportFrom():
-            return ""
-        case ast.Raise():
-            return "raise"
-        case list():
-            return "".join(map(_dump, node))
-        case ast.AST():
-            fields = {name: _dump(value) for name, value in ast.iter_fields(node) if name not in IGNORED_FIELDS}
-            return f"{type(node).__name__}({','.join(f'{name}={text}' for name, text in fields.items() if text)})"
-    return "" if node is None else repr(node)
