@@ -74,11 +74,11 @@ def convolution(batch: int, channels: int, height: int, width: int, mixed: bool,
 
         return work
 
-    own = seconds(both_ways(adaptive_dilated_conv2d, mixed))
+    ours = seconds(both_ways(adaptive_dilated_conv2d, mixed))
     precisions = [torch.float32, torch.float16] if x.is_cuda else [torch.float32]
     peer = min(seconds(both_ways(deform_reference, False, dtype)) for dtype in precisions)
     static = seconds(both_ways(lambda x, w, _: F.conv2d(x, w, padding=2, dilation=2), mixed))
-    return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "times_static": own / static}
+    return {"ms": 1000 * ours, "peer_ms": 1000 * peer, "speedup": peer / ours, "times_static": ours / static}
 
 
 def self_correction(dots: int, height: int, width: int) -> Figures:
@@ -105,12 +105,14 @@ def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> F
     short = vary(recipe("full"), steps=steps, batch=batch)
     network, curve = train_density_network(short, inputs, 1, [sample.points for sample in samples], seed=0)
     middle = curve[(len(curve) - 1) // 2]
-    own = (curve[-1]["seconds"] - middle["seconds"]) / (steps - middle["step"])
+    ours = (curve[-1]["seconds"] - middle["seconds"]) / (steps - middle["step"])
 
     network.train().to(memory_format=torch.contiguous_format)
     for layer in network.modules():
         if isinstance(layer, AdaptiveDilatedConv2d):
-            layer.forward = partial(lambda own, x: deform_reference(x, own.conv.weight, own.dilation(x)), layer)
+            layer.forward = partial(
+                lambda adaptive, x: deform_reference(x, adaptive.conv.weight, adaptive.dilation(x)), layer
+            )
     cuts = [sample.cut(64, 64, 320, 320) for sample in samples]
     pairs = [(torch.tensor(cut.image).permute(2, 0, 1) / 255, torch.tensor(cut.points / 8).float()) for cut in cuts]
     batches = cycle(torch.utils.data.DataLoader(pairs * batch, batch, collate_fn=list))
@@ -124,7 +126,7 @@ def crowd_training(device: str = "cuda", steps: int = 100, batch: int = 32) -> F
         optimizer.step()
 
     peer = seconds(plain_step)
-    return {"ms": 1000 * own, "peer_ms": 1000 * peer, "speedup": peer / own, "crops_per_s": batch / own}
+    return {"ms": 1000 * ours, "peer_ms": 1000 * peer, "speedup": peer / ours, "crops_per_s": batch / ours}
 
 
 @times(ObjectRun.measure)

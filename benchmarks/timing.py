@@ -37,8 +37,8 @@ def seconds(work: Callable[[], object], budget: float = 1.0, warm_up: bool = Tru
 
 
 def race(ours: Callable[[], object], peer: Callable[[], object]) -> dict[str, float]:
-    own, theirs = seconds(ours), seconds(peer)
-    return {"ms": 1000 * own, "peer_ms": 1000 * theirs, "speedup": theirs / own}
+    our_seconds, peer_seconds = seconds(ours), seconds(peer)
+    return {"ms": 1000 * our_seconds, "peer_ms": 1000 * peer_seconds, "speedup": peer_seconds / our_seconds}
 
 
 def process(*arguments: object) -> dict[str, float]:

@@ -89,8 +89,8 @@ class Results:
             read = match_labels(self.paths, truth, present or fitted, partly=True, channel=self.channel)
         spelling = self._spellings(classes)
         is_classified = any(plain_name(name) in spelling for name in read.classes)
-        images = {name: self._with_dots(name, own, classes, is_classified) for name, own in read.marks.items()}
-        if outside := sum(len(own.points) - images[name].counts[1] for name, own in read.marks.items()):
+        images = {name: self._with_dots(name, marks, classes, is_classified) for name, marks in read.marks.items()}
+        if outside := sum(len(marks.points) - images[name].counts[1] for name, marks in read.marks.items()):
             say(f"{outside:,.0f} dots lie outside the region that was counted, and are left out.")
         return images, list(read.passed_over)
 
@@ -111,9 +111,11 @@ class Results:
 
     def _with_dots(self, name: str, marks: Marks, picked: Sequence[str], is_classified: bool) -> Comparison:
         spelling = self._spellings(picked)
-        renamed = {own: spelling.get(plain_name(own), own) for own in set(marks.class_names.tolist())}
+        renamed = {written: spelling.get(plain_name(written), written) for written in set(marks.class_names.tolist())}
         boxes = np.full((len(marks.points), 4), np.nan) if marks.boxes is None else marks.boxes
-        true = Objects(np.hstack([marks.points, boxes]), np.array([renamed[own] for own in marks.class_names], object))
+        true = Objects(
+            np.hstack([marks.points, boxes]), np.array([renamed[written] for written in marks.class_names], object)
+        )
         found = self.objects[self.rows_of.get(name, np.zeros(0, int))]
         if picked and spelling:
             found = found[np.isin(found.classes, list(spelling.values()))]
@@ -122,13 +124,13 @@ class Results:
         if fingerprint := self.journal.region_of(name):
             outlines.append(region := load_region(self.folder, fingerprint))
             true, counted = true[region.contains(true.points)], self._region_counts(name, picked)
-            by_region = {own: (counted[own], int(n.sum())) for own, n in region.members(true.points).items()}
+            by_region = {part: (counted[part], int(n.sum())) for part, n in region.members(true.points).items()}
         if marks.parts is not None:  # each object there stands for an equal share of the image's count
             outlines.append(Polygons(shapely.box(*marks.parts.T), "the finished part"))
             share, found = count / max(len(found), 1), found[in_parts(found.points, marks.parts)]
             count, by_region = share * len(found), {}
-            class_counts = {own: share * np.sum(found.classes == own) for own in class_counts}
-        by_class = {own: (n, int(np.sum(true.classes == own))) for own, n in class_counts.items() if is_classified}
+            class_counts = {kind: share * np.sum(found.classes == kind) for kind in class_counts}
+        by_class = {kind: (n, int(np.sum(true.classes == kind))) for kind, n in class_counts.items() if is_classified}
         return Comparison(self.paths[name], (count, len(true)), by_class, by_region, found, true, outlines)
 
     def _with_counts(self, table: pd.DataFrame, truth: Path, picked: Sequence[str]) -> dict[str, Comparison]:
@@ -138,16 +140,18 @@ class Results:
         for name, rows in table.dropna(subset="image").groupby("image"):
             total = rows[rows.region == ""] if (rows.region == "").any() else rows
             count, class_counts = self._counted(self.counts.loc[name], picked)
-            regions = {plain_name(own): (own, n) for own, n in self._region_counts(name, picked).items()}
+            regions = {plain_name(region): (region, n) for region, n in self._region_counts(name, picked).items()}
             named = rows[rows.region != ""]
-            if unknown := [own for own in named.region if plain_name(own) not in regions]:
+            if unknown := [region for region in named.region if plain_name(region) not in regions]:
                 raise InputError(f"{truth}: {name} was not counted in a region called {unknown[0]}")
-            has_picked = bool(picked) and all(plain_name(own) in columns for own in picked)
-            true = rows[[columns[plain_name(own)] for own in picked]].sum(axis=1) if has_picked else rows["count"]
-            by_region = {own: (n, true[line]) for line, (own, n) in named.region.map(plain_name).map(regions).items()}
+            has_picked = bool(picked) and all(plain_name(kind) in columns for kind in picked)
+            true = rows[[columns[plain_name(kind)] for kind in picked]].sum(axis=1) if has_picked else rows["count"]
+            by_region = {
+                region: (n, true[line]) for line, (region, n) in named.region.map(plain_name).map(regions).items()
+            }
             if (total.region != "").all():  # the truth covers only these regions
                 count, class_counts = sum(n for n, _ in by_region.values()), {}
-            by_class = {own: (n, total[scored[own]].sum()) for own, n in class_counts.items() if own in scored}
+            by_class = {kind: (n, total[scored[kind]].sum()) for kind, n in class_counts.items() if kind in scored}
             images[name] = Comparison(self.paths[name], (count, true[total.index].sum()), by_class, by_region)
         if not images:
             raise InputError(f"{truth}: no count for any of these images")

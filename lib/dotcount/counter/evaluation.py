@@ -117,8 +117,8 @@ class Evaluation:
                 row |= {"found": found, "matched": matched, "missed": true - matched, "false_alarms": found - matched}
                 row |= {"precision": _percent(matched, found), "recall": _percent(matched, true)}
                 row["f1"] = float(f1(matched, found, true))
-            for own, (count, true_count) in one.by_class.items():
-                row |= {f"count_{own}": count, f"true_{own}": true_count}
+            for kind, (count, true_count) in one.by_class.items():
+                row |= {f"count_{kind}": count, f"true_{kind}": true_count}
             rows.append(row | {"training_image": "yes" if name in self.trained_on else "no"})
         return pd.DataFrame(rows)
 
@@ -165,11 +165,11 @@ class Evaluation:
         """Each class as if it were the only one."""
         figures: dict[str, float] = {}
         scores = []
-        for name in dict.fromkeys(own for one in self.compared.values() for own in one.by_class):
+        for name in dict.fromkeys(kind for one in self.compared.values() for kind in one.by_class):
             counted, true = zip(*(one.by_class[name] for one in self.compared.values() if name in one.by_class))
             figures |= {f"objects_{name}": sum(true), f"count_error_{name}": count_error(counted, true)}
             pairs = [(f[f.classes == name], t[t.classes == name]) for f, t in self.objects.values()]
-            if any(len(found) or len(own) for found, own in pairs):
+            if any(len(found) or len(labelled) for found, labelled in pairs):
                 scores.append(_f1(sum(hits(match_points(f.points, t.points, self.radius)) for f, t in pairs), pairs))
                 figures[f"f1@point_{name}"] = scores[-1]
         return figures | ({"mean_class_f1": float(np.mean(scores))} if scores else {})

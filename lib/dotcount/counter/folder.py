@@ -148,7 +148,7 @@ def _checked_labels(paths: Mapping[str, Path], labels: PathLike | None, channel:
         marks = {} if labels is None else match_labels(paths, as_path(labels), partly=True, channel=channel).marks
     except NothingFinished:
         return {}
-    return {name: own for name, own in marks.items() if own.parts is None}
+    return {name: of_image for name, of_image in marks.items() if of_image.parts is None}
 
 
 def _is_finished(results: ResultsFolder, task: Task, name: str) -> bool:

@@ -18,14 +18,14 @@ def for_qupath(result: Result, orientation: int) -> bytes:
     vertices = result.points[:, None] if result.boxes is None else result.boxes[:, BOX_RING]
     vertices = stored_points(vertices.reshape(-1, 2), orientation, size).reshape(vertices.shape).round(2)
     columns, features = result.further_columns(), []
-    for n, (own, score) in enumerate(zip(vertices.tolist(), result.scores.astype(float).round(3).tolist())):
+    for n, (corners, score) in enumerate(zip(vertices.tolist(), result.scores.astype(float).round(3).tolist())):
         properties: dict[str, Any] = {"objectType": "detection", "measurements": {"score": score}}
         if result.classes is not None:
             name = result.classes[n]
             properties["classification"] = {"name": name, "color": ImageColor.getrgb(result.colours[name])}
         if "region" in columns:
             properties["name"] = columns["region"][n]
-        kind, coordinates = ("Point", own[0]) if len(own) == 1 else ("Polygon", [own])
+        kind, coordinates = ("Point", corners[0]) if len(corners) == 1 else ("Polygon", [corners])
         features.append(_feature(kind, coordinates, properties))
     return _collection(features)
 
@@ -35,7 +35,7 @@ def for_maps(result: Result) -> bytes:
     table = result.to_dataframe()
     places = table[["map_x", "map_y"]].to_numpy().tolist()
     properties = table.drop(columns=["x1", "y1", "x2", "y2", "map_x", "map_y"]).round(3).to_dict("records")
-    features = [_feature("Point", place, own) for place, own in zip(places, properties)]
+    features = [_feature("Point", place, of_object) for place, of_object in zip(places, properties)]
     if (epsg := result.calibration.epsg) is None:
         return _collection(features)
     return _collection(features, crs={"type": "name", "properties": {"name": f"urn:ogc:def:crs:EPSG::{epsg}"}})

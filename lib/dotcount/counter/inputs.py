@@ -50,9 +50,9 @@ def read_samples(
         labelled = _from_arrays(images, labels, channel, region, groups)
     samples, outside = [], 0
     for one in labelled:
-        own = _labelled_parts(one)
-        samples += own
-        outside += len(one.points) - sum(len(sample.points) for sample in own)
+        of_image = _labelled_parts(one)
+        samples += of_image
+        outside += len(one.points) - sum(len(sample.points) for sample in of_image)
     if outside > 0:
         say(f"{outside:,} dots lie outside the region or in a blank margin, and are left out.")
     if not any(len(sample.points) for sample in samples):
@@ -127,9 +127,11 @@ def _from_files(images: Any, read: Labels, channel: int | None, region: Any, gro
     group_of = _groups(read, groups)
     for name, marks in read.marks.items():
         parts = None if marks.parts is None else Polygons(shapely.box(*marks.parts.T), f"the finished part of {name}")
-        own = [one for one in (parts, regions.get(name) if regions else None) if one is not None]
+        labelled_areas = [one for one in (parts, regions.get(name) if regions else None) if one is not None]
         classes = marks.class_names if read.counted_classes else None
-        yield Labelled(name, open_image(read.paths[name], channel), marks.points, classes, group_of[name], own)
+        yield Labelled(
+            name, open_image(read.paths[name], channel), marks.points, classes, group_of[name], labelled_areas
+        )
 
 
 def _groups(read: Labels, given: Any) -> dict[str, str]:

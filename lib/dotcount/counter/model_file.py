@@ -39,8 +39,8 @@ def encode(model: Model, report: Report) -> bytes:
     header["appearance"] = None if model.appearance is None else asdict(model.appearance)
     header["familiarity"] = None if model.familiarity is None else asdict(model.familiarity)
     if model.classifier is not None:
-        header["classifier"], own = model.classifier.state()
-        weights = weights | {CLASSIFIER + name: tensor for name, tensor in own.items()}
+        header["classifier"], classifier_weights = model.classifier.state()
+        weights = weights | {CLASSIFIER + name: tensor for name, tensor in classifier_weights.items()}
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
     header["checksum"] = _checksum(header, weights)
     return safetensors.torch.save(weights, {"dotcount": json.dumps(header)})

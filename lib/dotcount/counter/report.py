@@ -49,10 +49,10 @@ class Report:
         if self.count_error is not None:
             lines.append(f"Scored on {self.scored_on}, with {self.objects:,} objects.")
             lines.append(f"Counts are {_in_words(self.count_error, self.error_range, self.point_f1)}.")
-            for name, own in self.class_scores.items():
-                words = _in_words(own["count_error"], own["error_range"], own["point_f1"])
-                scored = f"{words}; {verdict(own['count_error'], own['error_range'])}"
-                lines.append(f"- {name} ({own['objects']:,}): {scored if own['objects'] else 'not measured'}.")
+            for name, scores in self.class_scores.items():
+                words = _in_words(scores["count_error"], scores["error_range"], scores["point_f1"])
+                scored = f"{words}; {verdict(scores['count_error'], scores['error_range'])}"
+                lines.append(f"- {name} ({scores['objects']:,}): {scored if scores['objects'] else 'not measured'}.")
             lines.append(
                 f"Verdict{' on the total' if self.class_scores else ''}: {self.verdict}. {ADVICE[self.verdict]}"
             )

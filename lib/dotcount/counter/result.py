@@ -54,7 +54,7 @@ class Result:
         for name, part in (self.region.parts or {"": self.region}).items():
             count, by_class = self._counts(members.get(name, slice(None)))
             row = {"region": name, "area": part.area(width, height) * self.calibration.pixel_area, "count": count}
-            rows.append(row | {f"count_{own}": n for own, n in by_class.items()})
+            rows.append(row | {f"count_{kind}": n for kind, n in by_class.items()})
         return pd.DataFrame(rows).assign(area_unit=self.calibration.area_unit)
 
     def rows(self) -> np.ndarray:
@@ -68,7 +68,7 @@ class Result:
         if self.region is not None and self.region.parts:
             columns["region"] = names = np.full(len(self.points), "", object)
             for name, inside in self.region.members(self.points).items():
-                names[inside] = [own + BETWEEN_REGIONS + name if own else name for own in names[inside]]
+                names[inside] = [earlier + BETWEEN_REGIONS + name if earlier else name for earlier in names[inside]]
         if self.calibration.transform is not None:
             columns["map_x"], columns["map_y"] = self.calibration.to_map(self.points).T
         return columns
@@ -84,11 +84,11 @@ class Result:
         overlay = Overlay(self.image, self.levels, side)
         colours = self.colours or {"": overlay.colours(1)[0]}
         for name, colour in colours.items():
-            own = slice(None) if self.classes is None else self.classes == name
+            in_class = slice(None) if self.classes is None else self.classes == name
             if self.boxes is None:
-                overlay.dots(self.points[own], colour)
+                overlay.dots(self.points[in_class], colour)
             else:
-                overlay.boxes(self.boxes[own], colour)
+                overlay.boxes(self.boxes[in_class], colour)
         if self.region is not None and not self.region.parts:
             overlay.outline(self.region)
         elif self.region is not None:

@@ -24,8 +24,8 @@ def entry_of(result: Result, *, with_regions: bool) -> Entry:
     further = result.further_columns()
     for name, column in further.items():
         values = column.tolist()
-        cells = {own: f"{own:.11g}" if name.startswith("map") else csv_line(own) for own in set(values)}
-        lines = [f"{line},{cells[own]}" for line, own in zip(lines, values)]
+        cells = {value: f"{value:.11g}" if name.startswith("map") else csv_line(value) for value in set(values)}
+        lines = [f"{line},{cells[value]}" for line, value in zip(lines, values)]
     entry = {"count": round(result.count, 2), "objects": lines, "columns": list(further), "note": result.note}
     entry |= {"classes": {name: round(count, 2) for name, count in result.class_counts.items()}}
     if with_regions:
@@ -74,7 +74,7 @@ def _count_lines(journal: Journal, absent: Collection[str]) -> Iterator[str]:
     headings = ["image", "count", *(f"count_{name}" for name in classes), "note"]
     yield csv_line(*headings, *(["checked"] if any_checked else [])) + "\n"
     for name, entry in sorted(journal.images.items()):
-        by_class = [entry["classes"].get(own, 0) for own in classes]
+        by_class = [entry["classes"].get(kind, 0) for kind in classes]
         note = "; ".join(filter(None, [entry.get("note"), ABSENT_NOTE if name in absent else ""]))
         checked = ["yes" if entry.get("checked") else "no"] if any_checked else []
         yield csv_line(name, entry["count"], *by_class, note, *checked) + "\n"
@@ -85,9 +85,9 @@ def _object_lines(journal: Journal) -> Iterator[str]:
     further = [column for column in FURTHER_COLUMNS if column in used]
     yield csv_line("image", *OBJECT_COLUMNS, *further) + "\n"
     for name, entry in sorted(journal.images.items()):
-        lines, own = entry["objects"].splitlines(), entry.get("columns", [])
-        if own != further:  # only some images lie on a map, or have named regions
-            lines = [_widened(line, own, further) for line in lines]
+        lines, present = entry["objects"].splitlines(), entry.get("columns", [])
+        if present != further:  # only some images lie on a map, or have named regions
+            lines = [_widened(line, present, further) for line in lines]
         cell = csv_line(name)
         yield "".join(f"{cell},{line}\n" for line in lines)
 

@@ -49,7 +49,7 @@ class TokenFeatures(nn.Module):
     def find_components(self, images: Iterable[np.ndarray], token_px: int) -> None:
         """Learn the projection. It half-whitens: each component is scaled by its variance to the power -1/4."""
         outputs = (self._block_outputs(image, token_px).flatten(0, 1) for image in images)
-        tokens = torch.cat([own[:: 1 + len(own) // COMPONENT_TOKENS].cpu().float() for own in outputs])
+        tokens = torch.cat([output[:: 1 + len(output) // COMPONENT_TOKENS].cpu().float() for output in outputs])
         deviations, means = torch.std_mean(tokens, 0, correction=0)
         for block, (mean, deviation) in enumerate(zip(means, deviations + 1e-3)):
             standard = (tokens[:, block] - mean) / deviation

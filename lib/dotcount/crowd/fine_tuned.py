@@ -48,7 +48,7 @@ class FineTunedNetwork(nn.Module):
         enlarged = F.interpolate(windows.float(), self.enlarged_px, mode="bicubic")
         indices = [block - 1 for block in self.design.blocks]
         outputs = self.backbone.forward_intermediates(enlarged, indices, output_fmt="NLC", intermediates_only=True)
-        tokens = torch.cat([F.layer_norm(own, own.shape[2:]) for own in outputs], 2)
+        tokens = torch.cat([F.layer_norm(output, output.shape[2:]) for output in outputs], 2)
         return self.decoder(tokens.unflatten(1, (self.enlarged_px // PATCH_PX, -1)).permute(0, 3, 1, 2))
 
     def _blended(self, image: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class FineTunedNetwork(nn.Module):
         image = F.pad(image, (0, max(side - width, 0), 0, max(side - height, 0)))
         corners = list(product(*([*range(0, length - side, side // 2), length - side] for length in image.shape[1:])))
         windows = torch.stack([image[:, top : top + side, left : left + side] for top, left in corners])
-        maps = [(self._density(own) + self._density(own.flip(3)).flip(3)) / 2 for own in windows.split(WINDOWS_AT_ONCE)]
+        maps = [(self._density(few) + self._density(few.flip(3)).flip(3)) / 2 for few in windows.split(WINDOWS_AT_ONCE)]
         cells = side // cell_px
         taper = torch.hann_window(cells + 2, periodic=False, device=image.device)[1:-1]
         weight = taper[:, None] * taper

@@ -73,8 +73,8 @@ class CrowdModel(Model):
     ) -> Self:
         """With its token size and features fitted to the samples."""
         model = cls(recipe, recipe.token_px(samples), device)
-        some = in_time(samples[:: math.ceil(len(samples) / COMPONENT_IMAGES)], COMPONENT_SHARE * seconds)
-        model.features.find_components((sample.levels.unit(sample.image) for sample in some), model.token_px)
+        chosen = in_time(samples[:: math.ceil(len(samples) / COMPONENT_IMAGES)], COMPONENT_SHARE * seconds)
+        model.features.find_components((sample.levels.unit(sample.image) for sample in chosen), model.token_px)
         return model
 
     def forget(self) -> None:
@@ -102,12 +102,12 @@ class CrowdModel(Model):
         blanks = self._blanks(shuffled[0], seed)
         chances = np.append(chances, [BLANK_SHARE * chances.sum() / len(blanks)] * len(blanks))
         maps, dots = zip(*examples, *blanks)
-        crops = Crops(maps, [own[:, None] for own in dots], side, Augmentation(flip=False), seed, chances)
+        crops = Crops(maps, [points[:, None] for points in dots], side, Augmentation(flip=False), seed, chances)
 
         def step(progress: float) -> dict[str, Tensor]:
             batch, crop_dots = crops.draw(schedule.batch)
             density = forward(self.decoder, batch.to(fast_dtype(self.device)))
-            return {"loss": loss(density, [torch.from_numpy(own[:, 0] * CELLS_PER_TOKEN) for own in crop_dots])}
+            return {"loss": loss(density, [torch.from_numpy(points[:, 0] * CELLS_PER_TOKEN) for points in crop_dots])}
 
         steps = steps_for(schedule, pixels=crops.sizes.prod(1).sum(), crop_side=side)
         return train(self.decoder, step, replace(schedule, steps=steps), deadline - time.perf_counter())

@@ -36,7 +36,7 @@ class Batches:
         self.recipe, self.zoom, self.random = recipe, rescaling.zoom, np.random.default_rng([seed, 1])
         self.crops = Crops(
             rescaling.for_training(samples, device),
-            [own * self.zoom for own in shapes],
+            [of_image * self.zoom for of_image in shapes],
             recipe.crop_px,
             recipe.augmentation,
             seed,

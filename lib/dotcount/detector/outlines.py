@@ -37,15 +37,15 @@ def fit_outlines(samples: Sequence[Sample], size: float, every: int = 1) -> list
     typical = [torch.full((len(sample.points[::every]),), SEARCH_SIZE * size) for sample in samples]
     expected = []
     for boxes in map(outline_boxes, _outlines_near(samples, typical, every)):
-        own = np.log(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).clip(min=2) / size)
-        factors = np.exp(OWN_SHARE * own + IMAGE_SHARE * own.sum() / (len(own) + IMAGE_DOUBT))
+        log_sizes = np.log(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).clip(min=2) / size)
+        factors = np.exp(OWN_SHARE * log_sizes + IMAGE_SHARE * log_sizes.sum() / (len(log_sizes) + IMAGE_DOUBT))
         expected.append(torch.tensor(SEARCH_SIZE * size * factors, dtype=torch.float32))
     return _outlines_near(samples, expected, every)
 
 
 def _outlines_near(samples: Sequence[Sample], sizes: list[Tensor], every: int) -> list[np.ndarray]:
     """Outlines of about these sizes, which are [K] for each image."""
-    scores = torch.cat([rim_scores(sample, own, every) for sample, own in zip(samples, sizes)])
+    scores = torch.cat([rim_scores(sample, dot_sizes, every) for sample, dot_sizes in zip(samples, sizes)])
     guesses = _likely_log_radii(scores)
     parts = zip(scores.split(256), guesses.split(256))
     radii = torch.cat([_best_loop(part - HOLD * (RADII.log() - guess[..., None]) ** 2) for part, guess in parts])
@@ -108,9 +108,9 @@ def _likely_log_radii(scores: Tensor) -> Tensor:
     def posterior(odds: Tensor) -> Tensor:
         return (odds - odds.amax(1, keepdim=True)).clamp(min=-30).softmax(1)
 
-    some, learnt = log_odds(scores[:: 1 + len(scores) // 500]), torch.zeros(1)
+    sampled_odds, learnt = log_odds(scores[:: 1 + len(scores) // 500]), torch.zeros(1)
     for _ in range(3):
-        shares = ellipses.kinds.bincount(posterior(some + learnt).mean(0))
+        shares = ellipses.kinds.bincount(posterior(sampled_odds + learnt).mean(0))
         learnt = (shares + 0.05 / len(shares)).log()[ellipses.kinds]
     return torch.cat([posterior(log_odds(part) + learnt) @ ellipses.log_radii for part in scores.split(1024)])
 

@@ -34,7 +34,9 @@ class CrowdCounterRun(Run):
         torch.manual_seed(self.seed)
         model.forget()
         curve = model.learn(data.training, self.recipe.schedule, self.seed, loss=self.loss)
-        rows = [_score(model.find_from(own, sample.size), sample) for own, sample in zip(shared.scored, data.scored)]
+        rows = [
+            _score(model.find_from(tokens, sample.size), sample) for tokens, sample in zip(shared.scored, data.scored)
+        ]
         figures = {"token_px": model.token_px}
         return {"figures": figures, "curve": curve, "images": {"": pd.DataFrame(rows).to_dict("list")}}
 

@@ -82,17 +82,17 @@ def index_text(pages: Sequence[Page]) -> str:
 
     A notebook with a page at both scales has its more complete one first, and only that one counts in the summary.
     """
-    subjects = [(subject, list(own)) for subject, own in groupby(pages, key=lambda page: page.subject)]
-    leading = [next(own) for _, own in groupby(pages, key=lambda page: page.name)]
+    subjects = [(subject, list(group)) for subject, group in groupby(pages, key=lambda page: page.subject)]
+    leading = [next(scales) for _, scales in groupby(pages, key=lambda page: page.name)]
     summaries = [
-        f"**{subject}.** {_summary([page for page in own if page in leading])}"
-        for subject, own in subjects
-        if any(page.claims for page in own)
+        f"**{subject}.** {_summary([page for page in group if page in leading])}"
+        for subject, group in subjects
+        if any(page.claims for page in group)
     ]
     parts = ["# Results", *summaries, HOW_TO_READ]
-    for subject, own in sorted(subjects, key=lambda pair: not any(page.claims for page in pair[1])):
+    for subject, group in sorted(subjects, key=lambda pair: not any(page.claims for page in pair[1])):
         parts.append(f"## {subject}")
-        for page in own:
+        for page in group:
             source, link = page.notebook.metadata["dotcount"].get("source"), f"{page.folder}/{page.name}"
             heading = f"### {source}: {page.title}" if source else f"### {page.title}"
             parts.append(heading if page in leading else f"#### At the `{page.scale}` scale")

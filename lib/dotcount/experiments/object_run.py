@@ -111,9 +111,9 @@ def _score(found: Detections, sample: Sample, size: float) -> dict[str, object]:
     if found.result is not None:
         scores["marked"] = int(is_unfamiliar(found.result.note))
         for name in found.result.class_counts:
-            own, true = found.points[found.result.classes == name], sample.points[sample.classes == name]
-            scores |= {f"true:{name}": len(true), f"found:{name}": len(own)}
-            scores[f"hits@point:{name}"] = hits(match_points(own, true, size / 2))
+            of_class, true = found.points[found.result.classes == name], sample.points[sample.classes == name]
+            scores |= {f"true:{name}": len(true), f"found:{name}": len(of_class)}
+            scores[f"hits@point:{name}"] = hits(match_points(of_class, true, size / 2))
     return scores
 
 

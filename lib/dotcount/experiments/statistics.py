@@ -67,8 +67,11 @@ def estimate_gap(terms: Sequence[Term], offset: float = 0) -> Gap:
     the coverage however few the seeds are (Banerjee, 1961).
     """
     values = [{seed: float(evaluate(term.metric, one)) for seed, one in term.seeds.items()} for term in terms]
-    shares = [{seed: term.weight * value / len(own) for seed, value in own.items()} for term, own in zip(terms, values)]
-    gap = offset + sum(sum(own.values()) for own in shares)
+    shares = [
+        {seed: term.weight * value / len(by_seed) for seed, value in by_seed.items()}
+        for term, by_seed in zip(terms, values)
+    ]
+    gap = offset + sum(sum(by_seed.values()) for by_seed in shares)
     margin = float(np.hypot(_margin_from_images(terms), _margin_from_seeds(shares)))
     return Gap(gap, gap - margin, gap + margin)
 
@@ -93,11 +96,13 @@ def _margin_from_images(terms: Sequence[Term]) -> float:
 
 def _margin_from_seeds(shares: Sequence[Mapping[int, float]]) -> float:
     """Runs with one seed share their random crops and start, so what a seed adds to the gap is summed over the rows."""
-    every_seed = {seed for own in shares for seed in own}
+    every_seed = {seed for by_seed in shares for seed in by_seed}
     variance = 0.0
     for seed in every_seed:
-        rows = [own for own in shares if seed in own]
-        added = [sum(own[other] for own in rows) for other in every_seed if all(other in own for own in rows)]
+        rows = [by_seed for by_seed in shares if seed in by_seed]
+        added = [
+            sum(by_seed[other] for by_seed in rows) for other in every_seed if all(other in by_seed for by_seed in rows)
+        ]
         if len(added) < 2:
             return np.inf
         variance += _quantile(len(added)) ** 2 * float(np.var(added, ddof=1))

@@ -72,13 +72,13 @@ def by_metric(lines: pd.DataFrame) -> pd.DataFrame:
     """A line for each row, with a column for each metric, and the paper's figure in a column beside it."""
     several = lines.dataset.nunique() > 1
     rows = []
-    for (dataset, name), own in lines.groupby(["dataset", "row"], sort=False):
+    for (dataset, name), of_row in lines.groupby(["dataset", "row"], sort=False):
         cells = {"data": dataset if several else "", "method": name}
-        for line in own.itertuples():
+        for line in of_row.itertuples():
             cells[heading(line.metric)] = _measured(line)
             cells[f"paper's {heading(line.metric)}"] = _published(line)
-        notes = [note for note in own.note.unique() if note != PUBLISHED_ONLY]
-        rows.append(cells | {"seeds": own.seeds.max() or "", "note": "; ".join(filter(None, notes))})
+        notes = [note for note in of_row.note.unique() if note != PUBLISHED_ONLY]
+        rows.append(cells | {"seeds": of_row.seeds.max() or "", "note": "; ".join(filter(None, notes))})
     table = pd.DataFrame(rows, dtype=object)
     return table[[*table.columns.drop(["seeds", "note"]), "seeds", "note"]]
 

@@ -51,11 +51,11 @@ class FamiliarityRun(Run):
             image, levels, notes = appearance.match(sample.image, sample.levels, size)
             return int(is_unfamiliar(*notes) or familiarity.strangeness(image, levels, size) > 1)
 
-        own, others = [is_marked(sample) for sample in data.scored], []
+        familiar, others = [is_marked(sample) for sample in data.scored], []
         for name in self.others:
             others += [(name, is_marked(sample)) for sample in images_to_test_on(name)[:IMAGES_OF_OTHERS]]
         of_others = {"from": [name for name, _ in others], "marked": [marked for _, marked in others]}
-        return {"figures": {}, "images": {"": {"marked": own}, "others": of_others}}
+        return {"figures": {}, "images": {"": {"marked": familiar}, "others": of_others}}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ class CorrectionRun(Run):
                 clicks.append(clicks[-1] + sum(spent))
                 scores.append(_point_f1(counter, data.scored, radius_px))
             rounds[way] = {"images": self.images, "clicks": clicks, "f1": scores}
-        figures = {f"{name}, {way}": own[name][-1] for way, own in rounds.items() for name in ("clicks", "f1")}
+        figures = {
+            f"{name}, {way}": progress[name][-1] for way, progress in rounds.items() for name in ("clicks", "f1")
+        }
         return {"figures": figures, "rounds": rounds}
 
 

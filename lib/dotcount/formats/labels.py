@@ -212,7 +212,10 @@ def _pick_classes(
         spelling[name] = first_spelling.setdefault(plain_name(tidy), tidy)
         counts[spelling[name]] += count
     if any(name != tidy for name, tidy in spelling.items()):
-        found = {name: replace(own, classes=[spelling[c] for c in own.class_names]) for name, own in found.items()}
+        found = {
+            name: replace(of_image, classes=[spelling[c] for c in of_image.class_names])
+            for name, of_image in found.items()
+        }
     if not wanted:
         return found, dict(counts)
     wanted = [wanted] if isinstance(wanted, str) else wanted

@@ -58,8 +58,8 @@ class Levels:
 
     def is_hot(self, values: np.ndarray, surroundings: np.ndarray) -> np.ndarray:
         """For pixels [N,3] and the median colours round them."""
-        own, around = (np.abs(colours - self.median).max(1) for colours in (values, surroundings))
-        return (own > HOT_IN_SPREADS * self.spread) & (own > HOT_OVER_NEIGHBOURS * around)
+        at_pixel, around = (np.abs(colours - self.median).max(1) for colours in (values, surroundings))
+        return (at_pixel > HOT_IN_SPREADS * self.spread) & (at_pixel > HOT_OVER_NEIGHBOURS * around)
 
 
 def mended(image: Raster, levels: Levels) -> Raster:

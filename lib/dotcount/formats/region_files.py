@@ -50,8 +50,8 @@ class Regions:
             raise InputError(f"{path} holds no region for {'these images' if images else 'an array'}{named}")
 
     def get(self, name: str) -> Region | None:
-        own = self.own.get(name, self.shared)
-        return _read_file(own, self.images[name]) if isinstance(own, Path) else own
+        region = self.own.get(name, self.shared)
+        return _read_file(region, self.images[name]) if isinstance(region, Path) else region
 
     def __getitem__(self, name: str) -> Region:
         if (region := self.get(name)) is None:

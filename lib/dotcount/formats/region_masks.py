@@ -47,11 +47,11 @@ def _parts(values: np.ndarray, inside: np.ndarray, source: str) -> dict[str, Reg
     numbers = np.where(inside, np.searchsorted(used, codes).astype(np.uint16) + 1, 0)
     parts: dict[str, Region] = {}
     for number, (code, (rows, columns)) in enumerate(zip(used.tolist(), ndimage.find_objects(numbers)), 1):
-        own = numbers[rows, columns] == number
-        if not ndimage.minimum_filter(own, SOLID_PX, mode="constant").any():
+        in_part = numbers[rows, columns] == number
+        if not ndimage.minimum_filter(in_part, SOLID_PX, mode="constant").any():
             return {}
         name = f"{code:g}" if is_grey else f"#{code:06x}"
-        parts[name] = Mask(own, source, (columns.start, rows.start), (inside.shape[1], inside.shape[0]))
+        parts[name] = Mask(in_part, source, (columns.start, rows.start), (inside.shape[1], inside.shape[0]))
     return parts
 
 

@@ -87,13 +87,17 @@ class Classifier:
         classes = [self.indices(sample) for sample in samples]
         counts = np.bincount(np.concatenate(classes), minlength=len(self.names)).clip(min=1)
         weights = np.minimum((counts.max() / counts) ** self.recipe.rarity, MOST_REPEATS)
-        dots = [np.column_stack([sample.points * self.rescaling.zoom, own]) for sample, own in zip(samples, classes)]
+        dots = [
+            np.column_stack([sample.points * self.rescaling.zoom, kinds]) for sample, kinds in zip(samples, classes)
+        ]
         crops = _ClassCrops(self.rescaling.for_training(samples, self.device), dots, weights, self.recipe, seed)
         class_weights = to_device(weights.astype(np.float32), self.device)
 
         def step(progress: float) -> dict[str, Tensor]:
             images, rows = crops.draw(schedule.batch)
-            padded = pad_sequence([torch.from_numpy(own) for own in rows], batch_first=True, padding_value=NO_CLASS)
+            padded = pad_sequence(
+                [torch.from_numpy(in_crop) for in_crop in rows], batch_first=True, padding_value=NO_CLASS
+            )
             padded = to_device(padded, self.device)
             with mixed_precision(self.device):
                 log_odds = self.network(images, padded[..., :2])
@@ -147,8 +151,11 @@ class _ClassCrops(Crops):
         recipe: ClassifierRecipe,
         seed: int,
     ) -> None:
-        places = [own[:, None, :2].repeat(weights[own[:, 2].astype(int)].round().astype(int), axis=0) for own in dots]
-        chances = np.array([len(own) for own in places], float)
+        places = [
+            of_image[:, None, :2].repeat(weights[of_image[:, 2].astype(int)].round().astype(int), axis=0)
+            for of_image in dots
+        ]
+        chances = np.array([len(of_image) for of_image in places], float)
         super().__init__(images, places, recipe.crop_px, recipe.augmentation, seed, chances**0.5)
         self.dots = dots
 

@@ -77,8 +77,8 @@ def find_peaks(heat: Tensor, floor: float, radius: int = 1) -> tuple[Tensor, Ten
     ys, xs = torch.nonzero(heat > floor, as_tuple=True)
     for dy in range(-radius, radius + 1):
         for dx in range(-radius, radius + 1):
-            own, other = heat[ys, xs], padded[ys + radius + dy, xs + radius + dx]
-            keep = own > other if (dy, dx) < (0, 0) else own >= other  # of equal neighbours, the first stays
+            peak, other = heat[ys, xs], padded[ys + radius + dy, xs + radius + dx]
+            keep = peak > other if (dy, dx) < (0, 0) else peak >= other  # of equal neighbours, the first stays
             ys, xs = ys[keep], xs[keep]
     return torch.stack([xs, ys], 1), heat[ys, xs]
 

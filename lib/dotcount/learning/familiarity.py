@@ -47,11 +47,13 @@ class Familiarity:
         """The limit comes from each image's distance to the others, those of its own group apart."""
         samples = samples[:: math.ceil(len(samples) / MOST_REMEMBERED)]
         regions = [None if sample.mask is None else Mask(sample.mask).contains for sample in samples]
-        known = np.array([describe(s.image, s.levels, object_size, own) for s, own in zip(samples, regions)]).round(3)
+        known = np.array(
+            [describe(s.image, s.levels, object_size, region) for s, region in zip(samples, regions)]
+        ).round(3)
         groups = np.array([sample.group or f"image {n}" for n, sample in enumerate(samples)])
         usual = 0.0
         if len(set(groups)) > 1:
-            distances = [_distance(own, known[groups != group]) for own, group in zip(known, groups)]
+            distances = [_distance(description, known[groups != group]) for description, group in zip(known, groups)]
             usual = float(np.quantile(distances, USUAL_SHARE))
         least = np.interp(1 / math.sqrt(len(known)), (0, 1), LEAST_LIMITS[::-1])
         return cls(known.tolist(), float(max(MARGIN * usual, least)))

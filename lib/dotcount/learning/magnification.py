@@ -195,5 +195,5 @@ def _spread_over_image(density: np.ndarray, cell: float, view: View) -> np.ndarr
         return density
     before = [round(start / cell) for start in view.corner[::-1]]
     lengths = [math.ceil(side / cell) for side in view.image_shape[:2]]
-    after = [max(length - start - own, 0) for length, start, own in zip(lengths, before, density.shape)]
+    after = [max(length - start - filled, 0) for length, start, filled in zip(lengths, before, density.shape)]
     return np.pad(density, list(zip(before, after)))

@@ -68,9 +68,9 @@ def parts_of(value: Any) -> dict[str, Any]:
     if isinstance(value, partial):
         return {"function": value.func, "arguments": value.args, **value.keywords}
     if isinstance(value, torch.nn.Module):
-        own = {key: item for key, item in vars(value).items() if key not in vars(torch.nn.Module())}
+        attributes = {key: item for key, item in vars(value).items() if key not in vars(torch.nn.Module())}
         tensors = {**dict(value.named_parameters(recurse=False)), **dict(value.named_buffers(recurse=False))}
-        return own | dict(value.named_children()) | tensors
+        return attributes | dict(value.named_children()) | tensors
     return dict(vars(value)) if hasattr(value, "__dict__") else {"value": repr(value)}
 
 

@@ -38,8 +38,8 @@ def find_all(model: Model, image: Raster, region: Area | None, levels: Levels) -
             continue
         found = model.find(shown(pixels), levels).moved(xs.start, ys.start)
         x, y = found.points.T
-        own = (x >= left) & ((x < right) | (right == width)) & (y >= top) & ((y < bottom) | (bottom == height))
-        parts.append(found[own if region is None else own & region.contains(found.points)].without_density())
+        in_core = (x >= left) & ((x < right) | (right == width)) & (y >= top) & ((y < bottom) | (bottom == height))
+        parts.append(found[in_core if region is None else in_core & region.contains(found.points)].without_density())
 
         down = np.arange(round(top / model.cell), math.ceil(bottom / model.cell))
         across = np.arange(round(left / model.cell), math.ceil(right / model.cell))

@@ -112,7 +112,9 @@ class DensityBaselines:
     def fit(self, training: Sequence[Sample], tuning: Tuning, size: float, seed: int, device: torch.device) -> Fitted:
         trial, final = _Densities(tuning[0], size, seed), _Densities(training, size, seed)
         locators = {"SW": sliding_windows, "LM": local_maxima}
-        chosen = {name: _tune_boxes(partial(trial.located, how), tuning[1], size) for name, how in locators.items()}
+        chosen = {
+            name: _tune_boxes(partial(trial.located, locator), tuning[1], size) for name, locator in locators.items()
+        }
 
         def predict(sample: Sample) -> dict[str, np.ndarray]:
             located = {name: final.located(locate, sample) for name, locate in locators.items()}

@@ -165,7 +165,10 @@ class DotsFile:
             if name in sheets:
                 raise InputError(f"{self.path}: {name} is there twice, once as {as_written}; keep one spelling")
             no_dot = [row for row in rows if np.isnan(points[row, 0]) and parts[row] is None]
-            group = [max(cells[row][n] for row in rows) if own == group_column else "" for n, own in enumerate(others)]
+            group = [
+                max(cells[row][n] for row in rows) if heading == group_column else ""
+                for n, heading in enumerate(others)
+            ]
             sheets[name] = sheet = Sheet(unguard(as_written), cells[no_dot[0]] if no_dot else tuple(group))
             for row, (x, y) in zip(rows, points[rows].tolist()):
                 if parts[row] is not None:

@@ -85,16 +85,16 @@ def calibration(image: Path) -> tuple[np.ndarray, np.ndarray] | None:
     if image.suffix.lower() not in TIFF_SUFFIXES:
         return None
     with tifffile.TiffFile(image) as tiff:
-        page, own = tiff.pages.first, tiff.imagej_metadata or {}
+        page, metadata = tiff.pages.first, tiff.imagej_metadata or {}
         scale, unit = np.array(page.get_resolution(), float), page.resolutionunit
     if (scale <= 0).any() or (unit == tifffile.RESUNIT.INCH and scale[0] == 72):  # 72 per inch means none
         return None
-    in_cm = unit == tifffile.RESUNIT.CENTIMETER or own.get("unit") == "cm"
-    limit_cm = 0.0001 if own else 0.001  # a pixel up to this size is shown in microns
-    if in_cm and (own.get("unit") == "um" or 1 / scale[0] <= limit_cm):
+    in_cm = unit == tifffile.RESUNIT.CENTIMETER or metadata.get("unit") == "cm"
+    limit_cm = 0.0001 if metadata else 0.001  # a pixel up to this size is shown in microns
+    if in_cm and (metadata.get("unit") == "um" or 1 / scale[0] <= limit_cm):
         scale /= MICRONS_PER_CM
-    origin = np.array([own.get("xorigin", 0), own.get("yorigin", 0)], float)
-    if own.get("inverty"):
+    origin = np.array([metadata.get("xorigin", 0), metadata.get("yorigin", 0)], float)
+    if metadata.get("inverty"):
         scale[1] = -scale[1]
         origin[1] = origin[1] or page.imagelength - 1
     return None if (scale == 1).all() and not origin.any() else (scale, origin)

@@ -51,12 +51,12 @@ def read_corners(path: Path) -> dict[str | None, Region]:
     _refuse_hidden_polygons(table, rows, known={*columns, image_column, name_column})
 
     outlines: dict[str | None, list[tuple[str, Any]]] = defaultdict(list)
-    for (image, name), own in rows.groupby(["image", "name"], sort=False):
-        if len(own) < MIN_CORNERS:
-            raise table.error(own.index[0], "a polygon needs at least three corners, with one image and one name")
-        polygon = Polygons.of_corners([own[["x", "y"]].to_numpy()], str(path))
+    for (image, name), corners in rows.groupby(["image", "name"], sort=False):
+        if len(corners) < MIN_CORNERS:
+            raise table.error(corners.index[0], "a polygon needs at least three corners, with one image and one name")
+        polygon = Polygons.of_corners([corners[["x", "y"]].to_numpy()], str(path))
         if _is_tangled(polygon):
-            raise table.error(own.index[0], f"the outline from here crosses itself, as several would; {NAME_EACH}")
+            raise table.error(corners.index[0], f"the outline from here crosses itself, as several would; {NAME_EACH}")
         outlines[image or None].append((name, polygon.shapes[0]))
     return {image: _named(shapes, path) for image, shapes in outlines.items()}
 
@@ -159,4 +159,4 @@ def _named(shapes: list[tuple[str, shapely.Geometry]], path: Path, size: tuple[i
     by_name = defaultdict(list)
     for name, shape in shapes:
         by_name[spellings.setdefault(plain_name(name), " ".join(name.split()) or UNNAMED)].append(shape)
-    return NamedRegions({name: Polygons(own, str(path), size) for name, own in by_name.items()}, str(path))
+    return NamedRegions({name: Polygons(polygons, str(path), size) for name, polygons in by_name.items()}, str(path))

@@ -149,12 +149,12 @@ def _by_image(table: Table, marks: Marks, images: pd.Series | None) -> Iterator[
     groups = None if group_column is None else table.text(group_column).to_numpy()
     finished = 0
     for name, rows in images.groupby(images, sort=False).indices.items():
-        own: Marks | None = replace(marks.select(rows[has_dot[rows]]), image=unguard(str(name)))
-        if own and progress is not None:
-            own = finished_marks(table, own, progress.iloc[rows])
-        if own and name:
+        of_image: Marks | None = replace(marks.select(rows[has_dot[rows]]), image=unguard(str(name)))
+        if of_image and progress is not None:
+            of_image = finished_marks(table, of_image, progress.iloc[rows])
+        if of_image and name:
             named = set() if groups is None else set(groups[rows]) - {""}
             finished += 1
-            yield replace(own, group=named.pop() if len(named) == 1 else "")  # several are groups of objects
+            yield replace(of_image, group=named.pop() if len(named) == 1 else "")  # several are groups of objects
     if progress is not None and not finished:
         raise NothingFinished(f"{table.path}: no image or part is finished yet; mark those that are fully labelled")
