@@ -92,9 +92,9 @@ def _object_lines(journal: Journal) -> Iterator[str]:
         yield "".join(f"{cell},{line}\n" for line in lines)
 
 
-def _widened(line: str, own: list[str], wanted: list[str]) -> str:
-    cells = dict(zip([*OBJECT_COLUMNS, *own], next(csv.reader([line]))))
-    for name in {"class", "region"} & set(own):
+def _widened(line: str, present: list[str], wanted: list[str]) -> str:
+    cells = dict(zip([*OBJECT_COLUMNS, *present], next(csv.reader([line]))))
+    for name in {"class", "region"} & set(present):
         cells[name] = csv_line(unguard(cells[name]))
     return ",".join(cells.get(name, "") for name in [*OBJECT_COLUMNS, *wanted])
 

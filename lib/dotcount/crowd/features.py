@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dotcount.learning.backbones import IMAGENET_MEAN, IMAGENET_STD, timm_model
+from dotcount.learning.components import half_whitening, some_cells
 from dotcount.learning.devices import fast_dtype, to_device
 
 PATCH_PX = 14  # what the backbone makes a token of
 LEAST_WINDOW = 8  # in tokens; a narrower one at the image's edge reaches back into its neighbour
-COMPONENT_TOKENS = 2000  # the components are found on about this many tokens of each image
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class TokenFeatures(nn.Module):
         )
         self.backbone.blocks = self.backbone.blocks[: max(design.blocks)]
         self.backbone.bfloat16().to(fast_dtype(device))  # rounded alike on every device, as it is stored
+        if device.type == "cpu" and fast_dtype(device) == torch.bfloat16:
+            for block in self.backbone.blocks:
+                block.attn.fused_attn = False  # on AMD's cores the fused kernel takes twice as long as plain products
         shape = (len(design.blocks), self.backbone.embed_dim)
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("projection", torch.zeros(*shape, design.components))
@@ -47,18 +50,13 @@ class TokenFeatures(nn.Module):
 
     @torch.no_grad()
     def find_components(self, images: Iterable[np.ndarray], token_px: int) -> None:
-        """Learn the projection. It half-whitens: each component is scaled by its variance to the power -1/4."""
-        outputs = (self._block_outputs(image, token_px).flatten(0, 1) for image in images)
-        tokens = torch.cat([output[:: 1 + len(output) // COMPONENT_TOKENS].cpu().float() for output in outputs])
+        """Learn each block's projection, which also gives its channels one spread."""
+        tokens = torch.cat([some_cells(self._block_outputs(image, token_px)) for image in images])
         deviations, means = torch.std_mean(tokens, 0, correction=0)
         for block, (mean, deviation) in enumerate(zip(means, deviations + 1e-3)):
             standard = (tokens[:, block] - mean) / deviation
-            variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))
-            variances = variances.flip(0)[: self.design.components].clamp(min=1e-4)
-            axes = axes.flip(1)[:, : self.design.components]
-            axes = axes * axes.sum(0).sign()  # an eigenvector's sign would differ between machines
             self.mean[block] = mean
-            self.projection[block] = axes * variances**-0.25 / variances.sqrt().mean().sqrt() / deviation[:, None]
+            self.projection[block] = half_whitening(standard, self.design.components) / deviation[:, None]
 
     @torch.no_grad()
     def forward(self, image: np.ndarray, token_px: int) -> Tensor:

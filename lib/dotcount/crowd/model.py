@@ -16,22 +16,24 @@ from dotcount.crowd.network import CELLS_PER_TOKEN, CountLoss, Decoder
 from dotcount.data.metrics import spacing
 from dotcount.data.sample import Sample
 from dotcount.formats.levels import Levels
-from dotcount.learning.crops import Augmentation, Crops
+from dotcount.learning.crops import Augmentation, Crops, chances_by_count
 from dotcount.learning.density_model import found_in_density, in_time, steps_for
 from dotcount.learning.devices import fast_dtype, forward
 from dotcount.learning.model import Found, Model
 from dotcount.learning.settings import from_plain
-from dotcount.learning.training import Curve, Schedule, train
+from dotcount.learning.training import Curve, Schedule, Scheduled, train
 
 MIRRORED_ZOOM = 0.75
 BLANK_SHARE = 0.02  # of the crops
 TOKEN_RANGE_PX = (8, 64)
-COMPONENT_IMAGES, COMPONENT_SHARE = 16, 0.2  # of limited time, at most this share goes on finding the components
-HALO_TOKENS, TILE_TOKENS = 6, 180
+COMPONENT_IMAGES = 16  # the principal components are found on about this many
+COMPONENT_SHARE = 0.2  # of limited time, the most that may go on finding them
+HALO_TOKENS = 6  # the context round a tile
+TILE_TOKENS, LARGEST_TILE_PX = 180, 4096
 
 
 @dataclass(frozen=True)
-class CrowdRecipe:
+class CrowdRecipe(Scheduled):
     features: TokenDesign = TokenDesign()
     token_in_spacings: float = 0.85  # a token's side, as a share of the median distance from a dot to the next
     width: int = 64
@@ -47,9 +49,6 @@ class CrowdRecipe:
         distances = np.concatenate([spacing(sample.points) for sample in samples])
         return round(np.clip(self.token_in_spacings * np.median(distances), *TOKEN_RANGE_PX))
 
-    def lasting(self, steps: int) -> Self:
-        return replace(self, schedule=replace(self.schedule, steps=steps))
-
 
 class Example(NamedTuple):
     features: Tensor  # [h,w,C]
@@ -62,7 +61,7 @@ class CrowdModel(Model):
     def __init__(self, recipe: CrowdRecipe, token_px: int, device: torch.device, pretrained: bool = True) -> None:
         self.recipe, self.token_px, self.device = recipe, token_px, device
         self.cell, self.align = token_px / CELLS_PER_TOKEN, token_px
-        self.halo, self.tile = HALO_TOKENS * token_px, min(TILE_TOKENS, 4096 // token_px) * token_px
+        self.halo, self.tile = HALO_TOKENS * token_px, min(TILE_TOKENS, LARGEST_TILE_PX // token_px) * token_px
         self.features = TokenFeatures(recipe.features, device, pretrained)
         self.examples: WeakKeyDictionary[Sample, list[Example]] = WeakKeyDictionary()  # for the next training
         self.forget()
@@ -97,8 +96,7 @@ class CrowdModel(Model):
             self.examples[sample] = self._examples_of(sample)
         views = slice(2 if self.recipe.mirrored else 1)
         examples = [example for sample in samples for example in self.examples.get(sample, [])[views]]
-        counts = np.array([len(example.dots) for example in examples])
-        chances = (np.where(counts, counts, counts.mean()) + 1.0) ** self.recipe.crowd_sampling  # empty ones matter too
+        chances = chances_by_count([example.dots for example in examples], self.recipe.crowd_sampling)
         blanks = self._blanks(shuffled[0], seed)
         chances = np.append(chances, [BLANK_SHARE * chances.sum() / len(blanks)] * len(blanks))
         maps, dots = zip(*examples, *blanks)

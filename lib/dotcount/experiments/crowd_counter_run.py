@@ -11,12 +11,9 @@ from torch import Tensor
 from dotcount.crowd.features import TokenDesign
 from dotcount.crowd.model import CrowdModel, CrowdRecipe
 from dotcount.crowd.network import CountLoss
-from dotcount.data.metrics import hits, match_points
-from dotcount.data.sample import Sample
-from dotcount.experiments.crowd_run import POINT_RADII_PX
+from dotcount.experiments.crowd_run import count_and_point_scores
 from dotcount.experiments.records import Record
 from dotcount.experiments.run import Run, Split
-from dotcount.learning.model import Found
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,10 @@ class CrowdCounterRun(Run):
         torch.manual_seed(self.seed)
         model.forget()
         curve = model.learn(data.training, self.recipe.schedule, self.seed, loss=self.loss)
-        rows = [
-            _score(model.find_from(tokens, sample.size), sample) for tokens, sample in zip(shared.scored, data.scored)
-        ]
+        rows = []
+        for features, sample in zip(shared.scored, data.scored):
+            found = model.find_from(features, sample.size)
+            rows.append(count_and_point_scores(found.count, found.points, sample))
         figures = {"token_px": model.token_px}
         return {"figures": figures, "curve": curve, "images": {"": pd.DataFrame(rows).to_dict("list")}}
 
@@ -62,8 +60,3 @@ class _SharedFeatures:
 @lru_cache(maxsize=1)
 def _shared_by(data: Split, features: TokenDesign, token_in_spacings: float, device: torch.device) -> _SharedFeatures:
     return _SharedFeatures(data, CrowdRecipe(features=features, token_in_spacings=token_in_spacings), device)
-
-
-def _score(found: Found, sample: Sample) -> dict[str, object]:
-    scores = {"name": sample.name, "true": len(sample.points), "count": found.count, "found": len(found.points)}
-    return scores | {f"hits@{px}px": hits(match_points(found.points, sample.points, px)) for px in POINT_RADII_PX}
