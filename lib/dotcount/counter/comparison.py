@@ -51,7 +51,7 @@ class Comparison:
     outlines: Sequence[Region] = ()  # of what was scored
 
 
-class Results:
+class SavedResults:
     """The tables of a results folder, which a user may have edited, and its journal."""
 
     def __init__(self, folder: Path) -> None:

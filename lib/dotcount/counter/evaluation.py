@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from dotcount.counter.comparison import BOX, Counts, Objects, Results
+from dotcount.counter.comparison import BOX, Counts, Objects, SavedResults
 from dotcount.counter.evaluation_files import counts_plot, errors_overlay, save_evaluation
 from dotcount.data.metrics import CROWD_RADIUS_PX, bias, count_error, f1, hits, mae, match_boxes, match_points, rmse
 from dotcount.data.sample import mean_size
@@ -55,20 +55,24 @@ class Evaluation:
         radius: float | None = None,
         classes: Sequence[str] | str | None = None,
     ) -> None:
-        self.results = results = Results(as_path(folder))
+        self.results = results = SavedResults(as_path(folder))
         picked = [classes] if isinstance(classes, str) else classes or []
         compared, self.uncounted = results.compare(as_path(labels), picked)
-        self.compared = {name: one for name, one in compared.items() if name not in results.checked}
+        self.compared = {name: image for name, image in compared.items() if name not in results.checked}
         if not self.compared:
             raise InputError("the counts of these images are the checked labels themselves; count them without those")
         self.objects = {
-            n: (c.found, c.true) for n, c in self.compared.items() if c.found is not None and c.true is not None
+            name: (image.found, image.true)
+            for name, image in self.compared.items()
+            if image.found is not None and image.true is not None
         }
         true_boxes = np.concatenate([np.zeros((0, 6)), *(true.rows for _, true in self.objects.values())])[:, BOX]
         self.has_true_boxes = len(true_boxes) > 0 and not np.isnan(true_boxes).any()
         size = mean_size(true_boxes) if self.has_true_boxes else results.journal.job.get("object_size")
         self.radius = radius if radius is not None else size / 2 if size else CROWD_RADIUS_PX
-        self.matches = {n: match_points(f.points, t.points, self.radius) for n, (f, t) in self.objects.items()}
+        self.matches = {
+            name: match_points(found.points, true.points, self.radius) for name, (found, true) in self.objects.items()
+        }
 
         if left := len(compared) - len(self.compared):
             say(f"{left:,} image(s) have checked labels as their counts, and are left out.")
@@ -98,7 +102,7 @@ class Evaluation:
                 figures |= {
                     f"unseen_{name}": of_unseen[name] for name in ("count_error", "f1@point") if name in of_unseen
                 }
-        figures["bias"] = bias(*zip(*(one.counts for one in self.compared.values())))
+        figures["bias"] = bias(*zip(*(image.counts for image in self.compared.values())))
         if self.objects:
             matched, found, true = self.images[["matched", "found", "true"]].sum()
             figures |= {"precision": _percent(matched, found), "recall": _percent(matched, true)}
@@ -110,14 +114,14 @@ class Evaluation:
     def images(self) -> pd.DataFrame:
         """A row for each image."""
         rows = []
-        for name, one in self.compared.items():
-            row = {"image": name, **_row(one.counts)}
+        for name, image in self.compared.items():
+            row = {"image": name, **_row(image.counts)}
             if name in self.objects:
                 matched, (found, true) = hits(self.matches[name]), map(len, self.objects[name])
                 row |= {"found": found, "matched": matched, "missed": true - matched, "false_alarms": found - matched}
                 row |= {"precision": _percent(matched, found), "recall": _percent(matched, true)}
                 row["f1"] = float(f1(matched, found, true))
-            for kind, (count, true_count) in one.by_class.items():
+            for kind, (count, true_count) in image.by_class.items():
                 row |= {f"count_{kind}": count, f"true_{kind}": true_count}
             rows.append(row | {"training_image": "yes" if name in self.trained_on else "no"})
         return pd.DataFrame(rows)
@@ -127,8 +131,8 @@ class Evaluation:
         """A row for each image and named region."""
         return pd.DataFrame(
             {"image": name, "region": region, **_row(counts)}
-            for name, one in self.compared.items()
-            for region, counts in one.by_region.items()
+            for name, image in self.compared.items()
+            for region, counts in image.by_region.items()
         )
 
     def plot(self) -> "Figure":
@@ -165,12 +169,15 @@ class Evaluation:
         """Each class as if it were the only one."""
         figures: dict[str, float] = {}
         scores = []
-        for name in dict.fromkeys(kind for one in self.compared.values() for kind in one.by_class):
-            counted, true = zip(*(one.by_class[name] for one in self.compared.values() if name in one.by_class))
+        for name in dict.fromkeys(kind for image in self.compared.values() for kind in image.by_class):
+            counted, true = zip(*(image.by_class[name] for image in self.compared.values() if name in image.by_class))
             figures |= {f"objects_{name}": sum(true), f"count_error_{name}": count_error(counted, true)}
-            pairs = [(f[f.classes == name], t[t.classes == name]) for f, t in self.objects.values()]
-            if any(len(found) or len(labelled) for found, labelled in pairs):
-                scores.append(_f1(sum(hits(match_points(f.points, t.points, self.radius)) for f, t in pairs), pairs))
+            pairs = [
+                (found[found.classes == name], dots[dots.classes == name]) for found, dots in self.objects.values()
+            ]
+            if any(len(found) or len(dots) for found, dots in pairs):
+                matched = sum(hits(match_points(found.points, dots.points, self.radius)) for found, dots in pairs)
+                scores.append(_f1(matched, pairs))
                 figures[f"f1@point_{name}"] = scores[-1]
         return figures | ({"mean_class_f1": float(np.mean(scores))} if scores else {})
 

@@ -127,11 +127,9 @@ def _from_files(images: Any, read: Labels, channel: int | None, region: Any, gro
     group_of = _groups(read, groups)
     for name, marks in read.marks.items():
         parts = None if marks.parts is None else Polygons(shapely.box(*marks.parts.T), f"the finished part of {name}")
-        labelled_areas = [one for one in (parts, regions.get(name) if regions else None) if one is not None]
+        areas = [area for area in (parts, regions.get(name) if regions else None) if area is not None]
         classes = marks.class_names if read.counted_classes else None
-        yield Labelled(
-            name, open_image(read.paths[name], channel), marks.points, classes, group_of[name], labelled_areas
-        )
+        yield Labelled(name, open_image(read.paths[name], channel), marks.points, classes, group_of[name], areas)
 
 
 def _groups(read: Labels, given: Any) -> dict[str, str]:

@@ -62,17 +62,15 @@ def score_classes(model: Model, found: Sequence[Found], split: Holdout, radius_p
     """Each class as if it were the only one."""
     if model.classifier is None:
         return {}
-    classes = [
-        model.classifier.classes_of(s.image, s.levels, in_image.points) for in_image, s in zip(found, split.held)
-    ]
+    classes = [model.classifier.classes_of(s.image, s.levels, objects.points) for objects, s in zip(found, split.held)]
     shared_out = []
-    for in_image in found:
-        _, weights, owners = in_image.counted_places(model.cell)
-        shared_out.append(replace(in_image, shares=np.bincount(owners, weights, len(in_image.points) + 1)[:-1]))
+    for objects in found:
+        _, weights, owners = objects.counted_places(model.cell)
+        shared_out.append(replace(objects, shares=np.bincount(owners, weights, len(objects.points) + 1)[:-1]))
     scores = {}
     for name in model.classifier.names:
         held = [replace(sample, points=sample.points[sample.classes == name]) for sample in split.held]
-        of_class = [in_image[named == name] for in_image, named in zip(shared_out, classes)]
+        of_class = [objects[named == name] for objects, named in zip(shared_out, classes)]
         scores[name] = score_with_range(of_class, split._replace(held=held), radius_px)
     return scores
 

@@ -82,10 +82,8 @@ class FasterRcnnBaseline:
 
         def draw() -> Batch:
             inputs, moved = batches.draw()
-            if self.outlines:
-                return inputs, [
-                    outline_boxes(in_crop) + (-0.01, -0.01, 0.01, 0.01) for in_crop in moved
-                ]  # none may be flat
+            if self.outlines:  # the boxes are widened, since none may be flat
+                return inputs, [outline_boxes(in_crop) + (-0.01, -0.01, 0.01, 0.01) for in_crop in moved]
             return inputs, [square_boxes(in_crop[:, 0], zoom * size) for in_crop in moved]
 
         network.fit(draw, replace(recipe.schedule, learning_rate=self.learning_rate, backbone_rate=0.5))

@@ -24,9 +24,9 @@ def seeds(study: Study, metric: str = "mae", rows: Sequence[str] | None = None, 
     figure, axes = plt.subplots(1, len(datasets), figsize=size, sharey=True, squeeze=False)
     theirs = study.lines().dropna(subset="published").query("metric == @metric and row in @names")
     for ax, dataset in zip(axes[0], datasets):
-        shown = values[values.dataset == dataset]
-        means = shown.groupby("row").value.mean()
-        ax.scatter(shown.value, shown.row.map(names.index), color=OURS, alpha=0.6, label="one seed")
+        ours = values[values.dataset == dataset]
+        means = ours.groupby("row").value.mean()
+        ax.scatter(ours.value, ours.row.map(names.index), color=OURS, alpha=0.6, label="one seed")
         ax.scatter(means, means.index.map(names.index), marker="|", s=260, color="0.1", label="mean")
         if published and len(paper := theirs[theirs.dataset == dataset]):
             ax.scatter(paper.published, paper.row.map(names.index), marker="D", color=PAPERS, label="paper")

@@ -95,9 +95,7 @@ class Classifier:
 
         def step(progress: float) -> dict[str, Tensor]:
             images, rows = crops.draw(schedule.batch)
-            padded = pad_sequence(
-                [torch.from_numpy(in_crop) for in_crop in rows], batch_first=True, padding_value=NO_CLASS
-            )
+            padded = pad_sequence([torch.from_numpy(part) for part in rows], batch_first=True, padding_value=NO_CLASS)
             padded = to_device(padded, self.device)
             with mixed_precision(self.device):
                 log_odds = self.network(images, padded[..., :2])
@@ -152,10 +150,9 @@ class _ClassCrops(Crops):
         seed: int,
     ) -> None:
         places = [
-            of_image[:, None, :2].repeat(weights[of_image[:, 2].astype(int)].round().astype(int), axis=0)
-            for of_image in dots
+            rows[:, None, :2].repeat(weights[rows[:, 2].astype(int)].round().astype(int), axis=0) for rows in dots
         ]
-        chances = np.array([len(of_image) for of_image in places], float)
+        chances = np.array([len(rows) for rows in places], float)
         super().__init__(images, places, recipe.crop_px, recipe.augmentation, seed, chances**0.5)
         self.dots = dots
 

@@ -1,5 +1,6 @@
 """The CSV that the widget edits. Each change is applied to what the file holds at that moment, and saved at once."""
 
+import math
 import os
 import shutil
 from collections import defaultdict
@@ -166,14 +167,13 @@ class DotsFile:
                 raise InputError(f"{self.path}: {name} is there twice, once as {as_written}; keep one spelling")
             no_dot = [row for row in rows if np.isnan(points[row, 0]) and parts[row] is None]
             group = [
-                max(cells[row][n] for row in rows) if heading == group_column else ""
-                for n, heading in enumerate(others)
+                max(cells[row][n] for row in rows) if column == group_column else "" for n, column in enumerate(others)
             ]
             sheets[name] = sheet = Sheet(unguard(as_written), cells[no_dot[0]] if no_dot else tuple(group))
             for row, (x, y) in zip(rows, points[rows].tolist()):
                 if parts[row] is not None:
                     sheet.parts.append(parts[row].tolist())
-                if x == x:  # not NaN
+                if not math.isnan(x):
                     sheet.dots.append(Dot(x, y, unguard(classes[row]), states[row] == SUGGESTED, cells[row]))
             sheet.done = not sheet.parts and all(states[row] == YES for row in rows)
         return text[: text.index(table.heading_row)], [table.headings[column] for column in others], sheets

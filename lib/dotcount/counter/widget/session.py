@@ -80,7 +80,7 @@ class Session:
         sheet = self.file.sheet(image)
         suggestions, note = ([], "") if sheet.is_begun else self._suggestions(image)
         known = [*self.given_classes, *(self.counter.classes if self.counter else [])]
-        used = (dot.class_name for sheet in self.file.sheets.values() for dot in sheet.dots)
+        used = (dot.class_name for other in self.file.sheets.values() for dot in other.dots)
         classes = list(dict.fromkeys([*known, *used, *(dot[2] for dot in suggestions)]))[:MOST_CLASSES]
         reply = {"dots": [dot[:4] for dot in sheet.dots], "parts": sheet.parts, "done": sheet.done, "note": note}
         return reply | {"suggestions": suggestions, "classes": classes, "colours": self.colours, **self._progress()}
