@@ -76,7 +76,7 @@ def test_regions_add_up_to_the_whole(counters, method):
     counter, mask = counters[method], np.tile(np.arange(192) >= 96, (192, 1))
     left, right = counter.predict(NEW.image, [(0, -1), (96, -1), (96, 193), (0, 193)]), counter.predict(NEW.image, mask)
     assert left.count + right.count == pytest.approx(counter.predict(NEW.image).count, rel=1e-4)
-    assert left.points[:, 0].max() < 96 <= right.points[:, 0].min()
+    assert left.points[:, 0].max() <= 96 <= right.points[:, 0].min()  # a polygon holds its edge
 
 
 def test_a_name_stays_text_in_html(counter):
