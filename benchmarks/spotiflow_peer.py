@@ -82,7 +82,10 @@ class SpotiflowRace(Run):
         """Its stops, and how it finds an image's points once trained."""
         import lightning.pytorch as lightning
         from spotiflow.model import Spotiflow, SpotiflowModelConfig
+        from spotiflow.utils import peaks
 
+        threads = torch.get_num_threads()
+        peaks.get_num_threads = lambda: threads  # or its C code would limit the process, torch too, to half the cores
         logging.disable(logging.INFO)
         lightning.seed_everything(self.seed)
         training, held, _ = hold_out(data.training)
