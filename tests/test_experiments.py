@@ -25,7 +25,7 @@ EXTRA_ERROR = 0
 
 @dataclass(frozen=True)
 class Toy(Run):
-    error: int = 0
+    error: float = 0
     fuse: str = ""  # the first process to find this file removes it and dies
 
     def rough_seconds(self, device):
@@ -60,6 +60,13 @@ def test_records_are_reused_and_tables_average_their_seeds(toy, tmp_path, capsys
         .read_text()
         .startswith("row,dataset,metric,measured,sd,seeds,published,note\n")
     )
+
+
+def test_a_table_rounds_its_figures_once(tmp_path):
+    study = Study("toy", "cpu", seeds=1, metrics=["mae"], results=tmp_path)
+    study.add("row", Toy("generated_objects", 82.746))
+    assert "| row | 82.7 |" in study.run().table().text  # rounding the file's 82.75 would give 82.8
+    assert pd.read_csv(tmp_path / "cpu/tables/toy.csv").measured.item() == 82.75
 
 
 def test_with_no_scale_the_most_complete_results_are_shown_and_nothing_is_trained(toy, capsys):
@@ -149,7 +156,7 @@ def test_records_of_format_1_open_whole_and_stand_in_their_rows_as_outdated(tmp_
     (study,) = reproduce(["em_iterations"], "cpu", tmp_path, minutes=0, device="cpu")
     line = study.lines().query("row == 'SC, 2 EM' and metric == 'mae'").iloc[0]
     columns = pd.DataFrame(read_record(path)["images"][""])
-    assert line.note == "outdated" and line.measured == round((columns["count"] - columns.true).abs().mean(), 2)
+    assert line.note == "outdated" and line.measured == pytest.approx((columns["count"] - columns.true).abs().mean())
 
 
 def test_damaged_and_newer_records_are_refused(write, refused):

@@ -88,7 +88,8 @@ def test_committed_tables_are_what_the_records_give(studies):
         path, lines = study.results / study.scale / f"tables/{study.name}.csv", study.lines()
         if path.exists() or lines.measured.notna().any():
             committed = pd.read_csv(path, dtype={"note": str}).fillna({"note": ""})
-            pd.testing.assert_frame_equal(committed, lines, check_dtype=False, obj=study.name)
+            rounded = lines.round({"measured": 2, "sd": 2})
+            pd.testing.assert_frame_equal(committed, rounded, check_dtype=False, obj=study.name)
 
 
 def test_every_committed_record_is_shown_and_was_made_by_committed_code(studies):

@@ -111,7 +111,7 @@ class Study:
             row.refresh()
         lines = self.lines()
         if lines.measured.notna().any() or self.trains:
-            text = lines.to_csv(index=False, lineterminator="\n", float_format="%.10g")
+            text = lines.round({"measured": 2, "sd": 2}).to_csv(index=False, lineterminator="\n", float_format="%.10g")
             write_text(self.results / self.scale / "tables" / f"{self.name}.csv", text)
 
     def keep_results_in(self, results: PathLike) -> None:
@@ -136,7 +136,7 @@ class Study:
         return pd.DataFrame(values, columns=["row", "dataset", "seed", "value"])
 
     def lines(self) -> pd.DataFrame:
-        """The table as its CSV file holds it, with a line for each row and metric."""
+        """The table with a line for each row and metric, as in its CSV file but not rounded."""
         path = REPOSITORY / "data/published" / f"{self.name}.csv"
         published = {tuple(line[:3]): line[3] for line in pd.read_csv(path).to_numpy()} if path.exists() else {}
         lines: list[tuple] = []
@@ -148,7 +148,7 @@ class Study:
                 lines.append((row.name, row.dataset, metric, values.mean(), values.std(), len(values), theirs, notes))
         if self.scale != "demo" and isinstance(self.data, str):
             lines += [(*key, np.nan, np.nan, 0, theirs, PUBLISHED_ONLY) for key, theirs in published.items()]
-        return pd.DataFrame(lines, columns=tables.COLUMNS).round({"measured": 2, "sd": 2})
+        return pd.DataFrame(lines, columns=tables.COLUMNS)
 
     def table(
         self,
