@@ -59,12 +59,17 @@ rm -rf "$executed"
 
 # Executes a notebook into the folder named, and has it show that scale's results if it trains none.
 execute() {
-  local notebook=$1 shown=$2 parameters=()
+  local notebook=$1 shown=$2 trained=''
   local copy=$executed/$shown/$(basename "$notebook")
   mkdir -p "$executed/$shown"
-  if [[ -n $scale ]] && grep -q '"scale = ' "$notebook"; then parameters=(-p scale "$scale"); fi
-  DOTCOUNT_SHOW=$shown TQDM_DISABLE=1 python -m papermill "$notebook" "$copy" ${parameters[@]+"${parameters[@]}"} \
-    --no-progress-bar --log-level ERROR --stderr-file /dev/fd/3 3> >(cat >&2) ||
+  if [[ -n $scale ]] && grep -q '"scale = ' "$notebook"; then trained=$scale; fi
+  DOTCOUNT_SHOW=$shown TQDM_DISABLE=1 python -c '
+import sys, papermill, traitlets.config
+notebook, copy, scale = sys.argv[1:]
+encrypted = traitlets.config.Config(KernelManager={"transport_encryption": "auto"})  # its command line cannot ask for this
+parameters = {"scale": scale} if scale else {}
+papermill.execute_notebook(notebook, copy, parameters, progress_bar=False, stderr_file=sys.stderr, config=encrypted)
+' "$notebook" "$copy" "$trained" ||
     { echo "run_all.sh: $notebook failed; its output so far is in $copy" >&2 && exit 1; }
 }
 
