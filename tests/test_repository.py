@@ -100,6 +100,12 @@ def test_every_committed_record_is_shown_and_was_made_by_committed_code(studies)
         assert record in shown and (record["format"] == 1 or re.fullmatch("[0-9a-f]+", record["commit"])), path.name
 
 
+def test_the_html_page_of_an_experiment_opens_with_its_answer_and_shows_no_code(tmp_path):
+    pages.publish(ROOT / "results/cpu/notebooks/05_em_iterations.ipynb", tmp_path, "full")
+    html = (tmp_path / "cpu/notebooks/05_em_iterations.html").read_text(encoding="utf-8")
+    assert html.index("Answer.") < html.index("<table") and 'class="input_area' not in html
+
+
 def test_the_index_and_the_manual_show_what_the_pages_do():
     rendered = pages.rendered_pages(ROOT / "results")
     assert (ROOT / "results/README.md").read_text() == index.index_text(rendered)

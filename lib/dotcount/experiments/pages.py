@@ -55,7 +55,7 @@ def publish(executed: Path, results: Path, default_scale: str) -> None:
     target = results / (page.scale or default_scale) / "notebooks" / executed.name
     write_text(target, nbformat.writes(notebook))
     notebook.cells = [cell for cell in notebook.cells if not any(facts_of(cell, "answer"))]  # it is at the top
-    left_out = {"exclude_input": bool(page.answer), "exclude_input_prompt": True, "exclude_output_prompt": True}
+    left_out = {"exclude_input": bool(answer), "exclude_input_prompt": True, "exclude_output_prompt": True}
     exporter = HTMLExporter(template_name="basic", **left_out)
     _write_html(target.with_suffix(".html"), page.title, exporter.from_notebook_node(notebook)[0])
 
