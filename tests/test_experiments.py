@@ -19,7 +19,6 @@ from dotcount.experiments.running import train_missing
 from dotcount.experiments.study import reproduce
 from dotcount.sod.methods import TrueDots
 
-RELEASED = Path(__file__).parent / "version_0_1"
 EXTRA_ERROR = 0
 
 
@@ -150,13 +149,14 @@ def test_a_record_names_the_device_that_computed_it():
     assert ObjectRun("generated_objects", TrueDots()).execute(torch.device("cuda"))["device"].startswith("CPU")
 
 
-def test_records_of_format_1_open_whole_and_stand_in_their_rows_as_outdated(tmp_path):
-    (path,) = shutil.copytree(RELEASED / "runs", tmp_path / "cpu/runs").iterdir()
+@pytest.mark.parametrize(("release", "notes"), [("version_0_1", ["outdated"]), ("version_0_2", ["", "outdated"])])
+def test_released_records_open_whole_and_stand_in_their_rows(tmp_path, release, notes):
+    (path,) = shutil.copytree(Path(__file__).parent / release / "runs", tmp_path / "cpu/runs").iterdir()
     assert read_record(path) == json.loads(path.read_text())
     (study,) = reproduce(["em_iterations"], "cpu", tmp_path, minutes=0, device="cpu")
     line = study.lines().query("row == 'SC, 2 EM' and metric == 'mae'").iloc[0]
     columns = pd.DataFrame(read_record(path)["images"][""])
-    assert line.note == "outdated" and line.measured == pytest.approx((columns["count"] - columns.true).abs().mean())
+    assert line.note in notes and line.measured == pytest.approx((columns["count"] - columns.true).abs().mean())
 
 
 def test_damaged_and_newer_records_are_refused(write, refused):

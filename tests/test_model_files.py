@@ -5,6 +5,7 @@ import dotcount
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from dotcount.counter import model_file as files
 from dotcount.data.metrics import hits, match_points
@@ -40,6 +41,22 @@ def test_format_1_opens_whole_and_counts_as_it_did(method, tmp_path):
     assert (
         dotcount.load(tmp_path / "new.safetensors", "cpu").predict(RELEASED / "images/scene.png").count == result.count
     )
+
+
+@pytest.mark.parametrize("method", ["detector", "crowd"])
+def test_format_2_opens_whole_and_counts_as_it_did(method):
+    stem = RELEASED.with_name("version_0_2") / method
+    counter = dotcount.load(stem.with_suffix(".model"), "cpu")
+    saved, loaded = load_file(stem.with_suffix(".model")), safetensors.torch.load(counter.to_bytes())
+    assert saved.keys() == loaded.keys() and all(torch.equal(saved[name], loaded[name]) for name in saved)
+    assert counter.method == method and counter.model.appearance and counter.model.familiarity
+
+    result, objects = counter.predict(stem.with_suffix(".png")), pd.read_csv(stem.with_suffix(".csv"))
+    assert result.count == pytest.approx(len(objects), rel=0.04)  # bf16 may tip one object over the threshold
+    radius_px = 4 if method == "crowd" else 1
+    assert hits(match_points(result.points, objects[["x", "y"]].to_numpy(), radius_px)) >= 0.8 * len(objects)
+    if method == "detector":
+        assert result.class_counts == pytest.approx(objects["class"].value_counts().to_dict(), abs=1)
 
 
 @pytest.mark.parametrize("method", METHODS)
