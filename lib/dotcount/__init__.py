@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dotcount.errors import InputError
     from dotcount.formats.labels import read_labels
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdaptiveDilatedConv2d",
     "Counter",
